@@ -1,0 +1,1 @@
+"""The attack harness: traces, classifiers, statistical tests and reports."""

@@ -1,0 +1,42 @@
+"""The `pacer` command: finds the module of a subcommand and runs it."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from .errors import EXIT_FAILED, PacerError
+
+# Name and summary. Only the module of the command that runs is imported.
+COMMANDS = {
+    # Tunnels
+    # Schedules
+    # Attacks
+}  # type: dict[str, str]
+
+
+def build_parser(load: Sequence[str]) -> argparse.ArgumentParser:
+    """Return the parser, with the arguments of the commands named in `load`."""
+    parser = argparse.ArgumentParser(
+        prog="pacer", description="Make the shape of traffic independent of its secrets."
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name in load:
+            module = importlib.import_module(f".commands.{name}", __package__)
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = build_parser(words[:1]).parse_args(words)
+    try:
+        return int(args.run(args))
+    except PacerError as error:
+        print(f"pacer: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return EXIT_FAILED

@@ -1,0 +1,42 @@
+project(
+  'pacer',
+  'c',
+  version: '0.1.0',
+  license: 'MIT OR GPL-2.0-only',
+  meson_version: '>=1.2',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'],
+)
+
+add_project_arguments(
+  '-Wshadow',
+  '-Wvla',
+  '-Wmissing-prototypes',
+  '-Wno-unused-parameter',
+  language: 'c',
+)
+
+python = import('python').find_installation(pure: false)
+package_dir = python.get_install_dir() / 'pacer'
+native_dir = package_dir / '_native'
+abi_include = include_directories('include')
+libcrypto = dependency('libcrypto', version: '>=3.0')
+
+# Programs and libraries are declared in this file, from the source lists of each folder, so
+# that the build folder has the flat layout of pacer/_native.
+
+install_subdir(
+  'cli/pacer',
+  install_dir: package_dir,
+  strip_directory: true,
+  install_tag: 'python-runtime',
+  exclude_directories: ['__pycache__', 'commands/__pycache__', '_native', 'attacks', 'profpace', 'schedules'],
+  exclude_files: ['_native', 'attacks', 'profpace', 'schedules'],
+)
+foreach folder : ['attacks', 'profpace', 'schedules']
+  install_subdir(
+    folder,
+    install_dir: package_dir,
+    install_tag: 'python-runtime',
+    exclude_directories: ['__pycache__'],
+  )
+endforeach

@@ -1,0 +1,1 @@
+"""ProfPace: clusters a corpus, and fits schedules to event logs."""
