@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The engine's cipher on Linux. */
+#ifndef HYPACED_CIPHER_H
+#define HYPACED_CIPHER_H
+
+#include "hypace.h"
+
+/* OpenSSL's. The engine has no way to go on without a cipher, so a failure aborts. */
+extern const struct hp_cipher hp_openssl_cipher;
+
+#endif
