@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The device nodes of gpace.ko. */
+#ifndef PACER_IOCTL_H
+#define PACER_IOCTL_H
+
+#include <linux/ioctl.h>
+#include <pacer/guest.h>
+
+/* For all users: holding a socket is the authority to indicate on it. */
+#define GPACE_DEVICE "/dev/gpace"
+
+/* Versions count from 0, so that a caller need set only fd and class_id. */
+#define GPACE_INDICATOR_VERSION 0
+
+struct gpace_indicator {
+	int32_t fd; /* the server's end of a connection that came through a tunnel */
+	uint32_t class_id;
+	uint32_t version;
+	uint32_t reserved; /* 0 */
+};
+
+/*
+ * Chooses the class of the reply to what was last read from the socket. Under cover it succeeds,
+ * and does nothing. It fails with:
+ *
+ *   EFAULT           a bad pointer
+ *   EPROTONOSUPPORT  an unknown version
+ *   EINVAL           reserved is not 0
+ *   EBADF, ENOTSOCK  fd is not open, or not a socket
+ *   ENOTCONN         the socket is in no tunnel
+ *   ENOENT           the schedule lacks the class; counted, and the default class runs
+ *   EALREADY         the exchange has had its indicator, or a later one has begun; counted
+ */
+#define GPACE_IOC_INDICATE _IOW(0xb8, 0x40, struct gpace_indicator)
+
+/*
+ * For root: opening it fails with EACCES, or without CAP_NET_ADMIN with EPERM. Each open file is
+ * one tenant. It polls as POLLHUP once HyPace has gone, and closing it resets its flows.
+ */
+#define GPACE_CONTROL_DEVICE "/dev/gpace-control"
+
+/* Fails only with EFAULT or EINTR. All else, a wrong version too, is in the command's result. */
+#define GPACE_IOC_COMMAND _IOWR(0xb8, 0x41, struct pacer_command)
+
+#endif
