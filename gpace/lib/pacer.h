@@ -10,12 +10,14 @@ extern "C" {
 #endif
 
 enum pacer_indication {
-	/* Passed on, or the tunnel runs cover and needs none. Pacer counts it if it came late. */
+	/* Passed on. Pacer counts it if it came late. */
 	PACER_INDICATED = 0,
 	/* The socket is not the server's end of a tunnel's flow, so nothing shapes the reply. */
 	PACER_NO_TUNNEL = 1,
 	/* The exchange has had its indicator, or a later exchange has begun. Pacer counts it. */
 	PACER_IGNORED = 2,
+	/* The tunnel runs cover, which has no classes and needs no indicator. */
+	PACER_UNDER_COVER = 3,
 };
 
 /*

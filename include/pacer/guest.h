@@ -31,10 +31,21 @@ enum pacer_link_kind {
 
 #define PACER_PATH_BYTES 108
 
-struct pacer_attach {
+/*
+ * A descriptor in a command is the caller's own for gpace.ko. gpaced takes the one that is sent
+ * with the command as SCM_RIGHTS. Either way, the caller may close it afterwards.
+ */
+struct pacer_guest_attach {
 	struct pacer_limits limits;
 	uint32_t link;
-	char path[PACER_PATH_BYTES]; /* of hypaced's socket, ending in NUL */
+	char path[PACER_PATH_BYTES]; /* hypaced: its socket, ending in NUL */
+	int32_t fd;    /* hypaced: if path is empty, a socket that is connected to it */
+	uint32_t core; /* hypaced: as in link.h */
+	/* Back, where HyPace says: the most that this tenant could have had. */
+	uint64_t memory_left;
+	uint64_t flows_left;
+	uint64_t cells_per_epoch_left;
+	uint64_t memory; /* back: what the limits cost */
 };
 
 /*
@@ -68,8 +79,7 @@ struct pacer_backend {
 
 /*
  * Ends any log, writing all of it out, and unless fd is -1 begins one with a START record. The
- * file is a regular one, open for appending, and ends with a header or a whole record. gpace.ko
- * takes the caller's descriptor. gpaced takes one sent with the command as SCM_RIGHTS.
+ * file is a regular one, open for appending, and ends with a header or a whole record.
  */
 struct pacer_log {
 	int32_t fd;

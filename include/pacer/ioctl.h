@@ -20,8 +20,8 @@ struct gpace_indicator {
 };
 
 /*
- * Chooses the class of the reply to what was last read from the socket. Under cover it succeeds,
- * and does nothing. It fails with:
+ * Chooses the class of the reply to what was last read from the socket. Returns 0, or
+ * GPACE_UNDER_COVER, where there are no classes and it does nothing. It fails with:
  *
  *   EFAULT           a bad pointer
  *   EPROTONOSUPPORT  an unknown version
@@ -31,6 +31,7 @@ struct gpace_indicator {
  *   ENOENT           the schedule lacks the class; counted, and the default class runs
  *   EALREADY         the exchange has had its indicator, or a later one has begun; counted
  */
+#define GPACE_UNDER_COVER 1
 #define GPACE_IOC_INDICATE _IOW(0xb8, 0x40, struct gpace_indicator)
 
 /*
