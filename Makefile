@@ -38,10 +38,11 @@ build: $(VENV)/ready build/meson/build.ninja
 	@ninja -C build/meson --quiet
 	@for folder in attacks profpace schedules; do ln -sfn ../../$$folder cli/pacer/$$folder; done
 	@ln -sfn ../../build/meson cli/pacer/_native
+	@ln -sfn ../../include/pacer cli/pacer/include
 
 check: $(CHECKS)
 
 test: check $(TESTS)
 
 clean:
-	rm -rf build dist $(addprefix cli/pacer/,_native attacks profpace schedules)
+	rm -rf build dist $(addprefix cli/pacer/,_native attacks include profpace schedules)

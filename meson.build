@@ -29,8 +29,8 @@ install_subdir(
   install_dir: package_dir,
   strip_directory: true,
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', 'commands/__pycache__', '_native', 'attacks', 'profpace', 'schedules'],
-  exclude_files: ['_native', 'attacks', 'profpace', 'schedules'],
+  exclude_directories: ['__pycache__', 'commands/__pycache__', '_native', 'attacks', 'include', 'profpace', 'schedules'],
+  exclude_files: ['_native', 'attacks', 'include', 'profpace', 'schedules'],
 )
 foreach folder : ['attacks', 'profpace', 'schedules']
   install_subdir(
@@ -40,3 +40,5 @@ foreach folder : ['attacks', 'profpace', 'schedules']
     exclude_directories: ['__pycache__'],
   )
 endforeach
+# Python reads the counters' names and help from their header.
+install_data('include/pacer/counters.h', install_dir: package_dir / 'include', install_tag: 'python-runtime')

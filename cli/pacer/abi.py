@@ -1,0 +1,204 @@
+"""ctypes copies of include/pacer/control.h, which documents them. A test compares the two.
+
+A struct `pacer_foo_bar` is `FooBar` here, and `PACER_FOO` is `FOO`, or `Foo.BAR` in an enum.
+"""
+
+from ctypes import Structure, Union, c_uint8, c_uint16, c_uint32, c_uint64
+from enum import IntEnum, IntFlag
+from typing import Any
+
+from . import counters
+
+ABI_VERSION = 1
+KEY_BYTES = 32
+BLOCK = 4096
+CELL_MIN = 256
+CELL_STOCK = 1440
+CELL_MAX = 8952
+CELL_OVERHEAD = 72
+SHORT_CELL = 128
+PART_BYTES_MAX = 48 << 20
+PART_SLACK = 4 * BLOCK
+TUNNELS_MAX = 16384
+FLOWS_MAX = 65536
+CLASSES_MAX = 1 << 20
+BLOCKS_MIN = 64
+BLOCKS_MAX = 1 << 20
+IN_FLIGHT_MAX = 1 << 20
+CELLS_PER_EPOCH_MAX = 4096
+SHAPES_MAX = 16
+ENDPOINTS_MAX = 16
+SERVICES_MAX = 256
+TIME_US_MAX = 60_000_000
+SHAPE_LEARN = 1
+SHAPE_RESET = 2
+CLASSES_PER_COMMAND = 62
+COMMAND_BYTES = 1024
+
+
+class Result(IntEnum):
+    OK = 0
+    BAD_VERSION = 1
+    BAD_COMMAND = 2
+    BAD_VALUE = 3
+    TOO_MANY = 4
+    TOO_LARGE = 5
+    KEY_IN_USE = 6
+    OVERSUBSCRIBED = 7
+    HOST_ERROR = 8
+
+
+class Op(IntEnum):
+    BEGIN = 1
+    SHAPE = 2
+    CLASSES = 3
+    COMMIT = 4
+    PEER = 5
+    STOP = 6
+    COUNTERS = 7
+    TUNNEL = 8
+    BIND = 64
+    HOST = 65
+
+
+class Mode(IntEnum):
+    NONE = 0
+    EXCHANGES = 1
+    COVER = 2
+
+
+class Role(IntEnum):
+    NONE = 0
+    CLIENT = 1
+    SERVER = 2
+
+
+class State(IntEnum):
+    UNUSED = 0
+    DOWN = 1
+    JOINING = 2
+    UP = 3
+    SILENT = 4
+
+
+class Refusal(IntEnum):
+    NONE = 0
+    CELL = 1
+    PART = 2
+    RATE = 3
+    MEMORY = 4
+    TERMS = 5
+
+
+class Host(IntFlag):
+    XEN = 1
+    DEDICATED = 2
+    REALTIME = 4
+    PINNED = 8
+    GSO = 16
+    GRO = 32
+    EXPORTS_KEYS = 64
+
+
+def _all(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Limits(Structure):
+    _fields_ = _all(
+        c_uint32,
+        "version cell cells_per_epoch tunnels flows classes tx_blocks rx_blocks in_flight reserved",
+    )
+
+
+class Address(Structure):
+    _fields_ = [("ip", c_uint8 * 16), ("scope", c_uint32), *_all(c_uint16, "port reserved")]
+
+
+class Timing(Structure):
+    _fields_ = _all(c_uint32, "request_cells decide_us delay_us cells spacing_ns")
+
+
+class Shape(Structure):
+    _fields_ = [
+        *_all(c_uint32, "mode flags grid_us max_part"),
+        *_all(Timing, "first usual"),
+        *_all(c_uint32, "down_ns up_ns burst_us"),
+    ]
+
+
+class Class(Structure):
+    _fields_ = _all(c_uint32, "id delay_us cells spacing_ns")
+
+
+class Classes(Structure):
+    _fields_ = [*_all(c_uint32, "count reserved"), ("entries", Class * CLASSES_PER_COMMAND)]
+
+
+class Peer(Structure):
+    _fields_ = [
+        *_all(c_uint32, "tunnel role"),
+        ("key", c_uint8 * KEY_BYTES),
+        *_all(c_uint32, "timeout_ms shape endpoint"),
+        ("server", Address),
+        *_all(c_uint32, "keepalive_ms rekey_log2 max_part_cells min_spacing_ns"),
+    ]
+
+
+class TunnelStatus(Structure):
+    _fields_ = [
+        *_all(c_uint32, "tunnel role state refusal"),
+        ("peer", Address),
+        *_all(c_uint32, "unanswered_hellos cell mode flags grid_us request_cells part_cells"),
+        *_all(c_uint32, "spacing_ns down_ns up_ns burst_us rtt_us window flows"),
+        *_all(c_uint64, "cells_sent cells_received bytes_sent bytes_received padding_sent"),
+    ]
+
+
+class PublicCounters(Structure):
+    _fields_ = [(counter.name, c_uint64) for counter in counters.PUBLIC]
+
+
+class SecretCounters(Structure):
+    _fields_ = [(counter.name, c_uint64) for counter in counters.SECRET]
+
+
+class GuestCounters(Structure):
+    _fields_ = [(counter.name, c_uint64) for counter in counters.GUEST]
+
+
+class Counters(Structure):
+    _fields_ = [
+        ("open_room", c_uint64 * 64),
+        ("secret_room", c_uint64 * 48),
+        ("rx_blocks_used", c_uint64),
+    ]
+
+
+class Bind(Structure):
+    _fields_ = [("endpoint", c_uint32), ("address", Address)]
+
+
+class HostStatus(Structure):
+    _fields_ = [
+        *_all(c_uint32, "flags cpu"),
+        *_all(c_uint64, "epoch_ns guard_ns guard_cap_ns send_errors last_send_errno"),
+    ]
+
+
+class _Body(Union):
+    _fields_ = [
+        ("shape", Shape),
+        ("classes", Classes),
+        ("peer", Peer),
+        ("counters", Counters),
+        ("tunnel", TunnelStatus),
+        ("bind", Bind),
+        ("host", HostStatus),
+        ("body", c_uint8 * (COMMAND_BYTES - 16)),
+    ]
+
+
+class Command(Structure):
+    _anonymous_ = ("_body",)
+    _fields_ = [*_all(c_uint32, "version op result host_errno"), ("_body", _Body)]

@@ -1,0 +1,6 @@
+.PHONY: check-cli
+
+check-cli: build
+	$(PYTEST) tests/cli
+
+CHECKS += check-cli
