@@ -12,6 +12,8 @@ COMMANDS = {
     # Tunnels
     # Schedules
     # Attacks
+    "audit": "test whether labelled traces give away their labels",
+    "convert": "write a set of traces in another format",
 }  # type: dict[str, str]
 
 

@@ -1,0 +1,162 @@
+"""The audit: run the tests and the classifiers, and reach one verdict."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from pacer.errors import EXIT_DONE, EXIT_FAILED, EXIT_INCONCLUSIVE
+
+from . import models
+from .classify import Classification, classify, smallest_accuracy
+from .compare import Comparison, Finding, compare
+from .models import Settings
+from .trace import Dataset
+
+FORMAT = 1
+LEAK, NO_LEAK_FOUND, INCONCLUSIVE = "leak", "no-leak-found", "inconclusive"
+STATUS = {LEAK: EXIT_FAILED, NO_LEAK_FOUND: EXIT_DONE, INCONCLUSIVE: EXIT_INCONCLUSIVE}
+ALPHA = 0.01
+FEWEST_TO_TEST = 5
+FEWEST_TO_CLEAR = 10
+# A model that does this well on shuffled labels has got hold of them.
+BROKEN_CONTROL = 1e-5
+
+
+@dataclass(frozen=True)
+class SmallestEffect:
+    """What this sample would have shown four times in five. None: nothing, however large."""
+
+    accuracy: float | None = None
+    packets: float | None = None  # more or fewer in one label's traces
+    bytes: float | None = None  # in the size of one typical packet
+    seconds: float | None = None  # in the time of one typical packet
+
+
+@dataclass(frozen=True)
+class Audit:
+    verdict: str
+    reasons: list[str]
+    alpha: float
+    seed: int
+    labels: dict[str, int]  # traces of each label that took part
+    # Corrected over everything that was tried; `leak` means that this is at most alpha.
+    p_value: float | None = None
+    classifiers: list[Classification] = field(default_factory=list)
+    features_tested: int = 0
+    features_leaking: int = 0
+    findings: list[Finding] = field(default_factory=list)  # the strongest, leaking or not
+    smallest_effect: SmallestEffect = SmallestEffect()
+
+    @property
+    def best(self) -> Classification | None:
+        return max(self.classifiers, key=lambda each: each.score.accuracy, default=None)
+
+    @property
+    def leaks(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.p_value <= self.alpha]
+
+    def as_json(self) -> dict[str, Any]:
+        """With the best classifier's figures at the top level."""
+        best = self.best
+        headline = {
+            "model": best and best.model,
+            "accuracy": best and best.score.accuracy,
+            "interval": best and best.score.interval,
+            "chance": best and best.chance,
+            "shuffled_accuracy": best and best.shuffled and best.shuffled.accuracy,
+        }
+        return {"format": FORMAT, "verdict": self.verdict, **headline, **asdict(self)}
+
+
+def usable(dataset: Dataset) -> Dataset:
+    """Without the labels that have too few traces to split and to test."""
+    counts = dict(zip(dataset.names, dataset.counts.tolist(), strict=True))
+    return Dataset.of(pair for pair in dataset.items() if counts[pair[0]] >= FEWEST_TO_TEST)
+
+
+def _corrected(result: Classification, factor: int) -> Classification:
+    return replace(
+        result, score=replace(result.score, p_value=min(result.score.p_value * factor, 1))
+    )
+
+
+def _smallest(found: Comparison, results: list[Classification], alpha: float) -> SmallestEffect:
+    total, packet = (family.smallest_shift(alpha) for family in (found.totals, found.packets))
+    accuracy = None
+    if results:
+        accuracy = smallest_accuracy(results[0].tested, results[0].chance, alpha / len(results))
+    return SmallestEffect(
+        accuracy,
+        None if total is None else max(total * found.count_noise, 1),
+        None if packet is None else max(packet * found.size_noise, 1),
+        None if packet is None else max(packet * found.gap_noise, 1e-6),
+    )
+
+
+def audit(
+    everything: Dataset,
+    model_names: Sequence[str] = ("kfp",),
+    settings: Settings = Settings(),  # noqa: B008 (frozen)
+    alpha: float = ALPHA,
+    control: bool = True,
+) -> Audit:
+    """Traces that tell nothing of their labels give `leak` with probability at most alpha."""
+    factories = {name: models.find(name) for name in model_names}
+    dataset = usable(everything)
+    labels = dict(zip(dataset.names, dataset.counts.tolist(), strict=True))
+    doubts = []
+    if (fewest := int(everything.counts.min())) < FEWEST_TO_CLEAR:
+        doubts.append(
+            f"label {everything.names[everything.counts.argmin()]!r} has only {fewest} traces;"
+            f" every label needs {FEWEST_TO_CLEAR}, and 30 are better"
+        )
+    if len(labels) < 2:
+        doubts.append(f"fewer than two labels have the {FEWEST_TO_TEST} traces that a test needs")
+        return Audit(INCONCLUSIVE, doubts, alpha, settings.seed, labels)
+
+    # Alpha is shared equally: totals, single packets, and the classifiers together.
+    shares = 3 if factories else 2
+    found = compare(dataset, settings.seed)
+    findings = sorted(
+        (
+            replace(finding, p_value=min(finding.p_value * shares, 1))
+            for finding in found.totals.findings() + found.packets.findings()
+        ),
+        key=lambda finding: finding.p_value,
+    )
+    results = [
+        _corrected(classify(dataset, name, factory, settings, control), shares * len(factories))
+        for name, factory in factories.items()
+    ]
+
+    evidence = [(f.p_value, f"{f.feature} sets label {f.label!r} apart") for f in findings[:1]]
+    for result in results:
+        if result.shuffled and result.shuffled.p_value < BROKEN_CONTROL:
+            doubts.append(f"{result.model} beats chance on shuffled labels, so it can't be trusted")
+        else:
+            rates = f"{result.score.accuracy:.1%} of unseen traces; chance is {result.chance:.1%}"
+            evidence.append((result.score.p_value, f"{result.model} recognises {rates}"))
+    smallest = _smallest(found, results, alpha / shares)
+    if smallest.seconds is None or smallest.packets is None:
+        doubts.append("too few traces to show even a packet that is always late; record more")
+
+    if proofs := [reason for p_value, reason in evidence if p_value <= alpha]:
+        verdict, reasons = LEAK, proofs
+    elif doubts:
+        verdict, reasons = INCONCLUSIVE, doubts
+    else:
+        verdict, reasons = NO_LEAK_FOUND, ["no test or classifier tells the labels apart"]
+    families = found.totals, found.packets
+    return Audit(
+        verdict,
+        reasons,
+        alpha,
+        settings.seed,
+        labels,
+        p_value=min((p_value for p_value, _ in evidence), default=1.0),
+        classifiers=results,
+        features_tested=sum(family.features for family in families),
+        features_leaking=sum(family.significant(alpha / shares) for family in families),
+        findings=findings,
+        smallest_effect=smallest,
+    )

@@ -1,0 +1,1 @@
+"""Defences, applied to recorded traces."""

@@ -1,0 +1,44 @@
+"""Two defences from the literature, with the parameters of their papers.
+
+As in those papers, a packet is offered at the time it was recorded, however late the packet that
+caused it now is. That understates Tamaraw's delay.
+"""
+
+import numpy as np
+
+from ..trace import DOWN, UP, Trace
+from .base import Defended
+
+TAMARAW_SPACING = {UP: 0.04, DOWN: 0.012}
+TAMARAW_MULTIPLE = 100
+FRONT_DUMMIES = 1700
+FRONT_WINDOW = 1.0, 14.0
+
+
+def tamaraw(trace: Trace, cell: int) -> Defended:
+    """Cai et al., CCS 2014: cells at a constant rate, until their number is round."""
+    needed, finished = {}, 0.0
+    for direction, spacing in TAMARAW_SPACING.items():
+        way = trace.way(direction)
+        # The queue empties when the worst of these is through: a packet and all that follow it.
+        backlog = np.cumsum(np.abs(way.sizes[::-1]), dtype=np.int64)[::-1]
+        first_slot = np.ceil(np.round(way.times / spacing, 6))
+        needed[direction] = int((first_slot + np.ceil(backlog / cell)).max(initial=1))
+        finished = max(finished, (needed[direction] - 1) * spacing)
+    times, sizes = [], []
+    for direction, spacing in TAMARAW_SPACING.items():
+        slots = max(needed[direction], int(finished / spacing) + 1)
+        slots = -(-slots // TAMARAW_MULTIPLE) * TAMARAW_MULTIPLE
+        times.append(np.arange(slots) * spacing)
+        sizes.append(np.full(slots, direction * cell))
+    return Defended(Trace.of(np.round(np.concatenate(times), 9), np.concatenate(sizes)), finished)
+
+
+def front(trace: Trace, cell: int, rng: np.random.Generator) -> Defended:
+    """Gong and Wang, USENIX Security 2020: a random number of dummies, mostly near the start."""
+    times, sizes = [trace.times], [trace.sizes]
+    for direction in UP, DOWN:
+        dummies = rng.rayleigh(rng.uniform(*FRONT_WINDOW), rng.integers(1, FRONT_DUMMIES + 1))
+        times.append(dummies[dummies <= trace.duration])
+        sizes.append(np.full(len(times[-1]), direction * cell))
+    return Defended(Trace.of(np.concatenate(times), np.concatenate(sizes)), trace.duration)

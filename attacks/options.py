@@ -1,0 +1,117 @@
+"""The command-line options that the commands of the attack harness share."""
+
+import argparse
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pacer.errors import InputError
+
+from . import formats, models, summary
+from .audit import ALPHA, Audit, audit
+from .trace import Dataset
+
+
+def within(kind: Callable[[str], Any], low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def number(text: str) -> Any:
+        if not low <= (value := kind(text)) <= high:
+            limits = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+            raise argparse.ArgumentTypeError(f"must be {limits}")
+        return value
+
+    return number
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "traces",
+        type=Path,
+        metavar="TRACES",
+        help="a folder for each label, Wang-style files, a tar archive of either, or a WFlib .npz",
+    )
+    group = parser.add_argument_group("reading traces")
+    group.add_argument(
+        "--client",
+        metavar="ADDRESS[:PORT]",
+        help="the client's end in captures (default: inferred)",
+    )
+    group.add_argument(
+        "--mtu",
+        type=within(int, 576, 1 << 20),
+        default=1500,
+        help="split offloaded frames that are larger (default: %(default)s)",
+    )
+    group.add_argument(
+        "--cell-size",
+        type=within(int, 32, 65535),
+        metavar="BYTES",
+        help="the UDP payload of each cell in a train (default: inferred)",
+    )
+    group.add_argument("--unmonitored", metavar="LABEL", help="the label of unmonitored traces")
+
+
+def load(args: argparse.Namespace) -> Dataset:
+    client = formats.Client.parse(args.client) if args.client else None
+    options = formats.CaptureOptions(client, args.mtu, args.cell_size)
+    return formats.load(args.traces, options, args.unmonitored)
+
+
+def add_models(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("attacks")
+    group.add_argument(
+        "--model",
+        action="append",
+        metavar="NAME",
+        help=f"kfp (default); with TensorFlow {', '.join(models.NETWORKS)} or all; none;"
+        " or your own FILE.py:CLASS. May be repeated",
+    )
+    group.add_argument("--epochs", type=within(int, 1), help="of training, for networks")
+    group.add_argument(
+        "--window",
+        type=within(float, 1e-3),
+        default=50,
+        metavar="MS",
+        help="the bins of the paper's CNN, in milliseconds (default: %(default)s)",
+    )
+    group.add_argument("--seed", type=within(int, 0, 2**32 - 1), default=0, help="(default: 0)")
+    group.add_argument(
+        "--alpha",
+        type=within(float, 1e-12, 0.5),
+        default=ALPHA,
+        help="the highest rate of false `leak` verdicts (default: %(default)s)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_audit(parser: argparse.ArgumentParser) -> None:
+    add_models(parser)
+    parser.add_argument("--report", type=Path, metavar="HTML", help="also write a report")
+
+
+def check_audit(args: argparse.Namespace) -> None:
+    """Refuse now what would otherwise fail after the long part of the work."""
+    for name in models.expand(args.model):
+        models.find(name)
+    report = getattr(args, "report", None)
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise InputError(f"--report {report}: name a file in a folder that exists")
+
+
+def run_audit(dataset: Dataset, args: argparse.Namespace, control: bool = True) -> Audit:
+    settings = models.Settings(args.seed, args.epochs, args.window / 1e3)
+    return audit(dataset, models.expand(args.model), settings, args.alpha, control)
+
+
+def show(
+    result: Audit, dataset: Dataset, title: str, args: argparse.Namespace, **extra: object
+) -> None:
+    print(json.dumps(result.as_json() | extra) if args.json else summary.text(result))
+    if args.report:
+        from . import report  # matplotlib takes a second to import
+
+        try:
+            args.report.write_text(report.html(result, dataset, title), "utf-8", "replace")
+        except OSError as error:
+            raise InputError(f"--report {args.report}: {error.strerror}") from error

@@ -1,0 +1,29 @@
+"""The classifiers are strong enough that their failure means something."""
+
+import pytest
+
+from pacer.attacks import formats, models
+from pacer.attacks.classify import classify
+from support.data import data_path
+from support.traces import run, unshaped
+
+
+def test_the_forest_recognises_tor_page_loads():
+    dataset = formats.load(data_path("traces/wang14_20x90.tar.xz"))
+    result = classify(dataset, "kfp", models.find("kfp"), models.Settings())
+    assert result.score.accuracy >= 0.9
+    assert result.shuffled.interval[0] <= result.chance == 0.05
+
+
+@pytest.mark.parametrize("name", models.NETWORKS)
+def test_each_network_learns(name):
+    pytest.importorskip("tensorflow")
+    settings = models.Settings(epochs=20 if name == "rf" else 10, window=0.02)
+    result = classify(unshaped(each=22, labels=4), name, models.find(name), settings, control=False)
+    assert result.score.p_value < 1e-3
+
+
+def test_without_tensorflow_a_network_says_what_to_install(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(models.importlib.util, "find_spec", lambda name: None)
+    status, _, errors = run(capsys, "audit", tmp_path, "--model", "df")
+    assert status == 2 and "pip install '.[tensorflow]'" in errors
