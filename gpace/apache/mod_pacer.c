@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * Gives GPace one indicator for each request.
+ *
+ *	PacerMap FILE | off	take the class from a map that `pacer cluster` wrote
+ *	PacerClass NUMBER	use this class instead
+ *	%{pacer-class}n		the class that was indicated
+ *
+ * The class is chosen once the request's sections are merged, and before any handler runs. A
+ * request that fails sooner indicates just before its error page is written.
+ */
+#include <httpd.h>
+
+#include <apr_portable.h>
+#include <apr_strings.h>
+#include <http_config.h>
+#include <http_core.h>
+#include <http_log.h>
+#include <http_protocol.h>
+#include <http_request.h>
+
+#include "classmap.h"
+#include "indicate.h"
+
+#define NOTE "pacer-class"
+#define UNSET (-1)
+
+APLOG_USE_MODULE(pacer);
+
+struct pacer_conf {
+	bool map_set;
+	struct gp_classmap *map;
+	apr_int64_t class_id;
+};
+
+static int socket_of(conn_rec *connection)
+{
+	apr_os_sock_t fd = -1;
+	apr_socket_t *sock;
+
+	/* An HTTP/2 stream has a connection of its own, with no real socket. */
+	while (connection->master)
+		connection = connection->master;
+	sock = ap_get_conn_socket(connection);
+	if (sock)
+		apr_os_sock_get(&fd, sock);
+	return fd;
+}
+
+static void indicate(request_rec *r)
+{
+	const struct pacer_conf *conf = ap_get_module_config(r->per_dir_config, &pacer_module);
+	const char *path = r->uri ? r->uri : "";
+	request_rec *first = r;
+	const char *warning;
+	uint32_t class_id;
+
+	while (first->prev)
+		first = first->prev;
+	if (r->main || apr_table_get(first->notes, NOTE) || (!conf->map && conf->class_id == UNSET))
+		return;
+	if (conf->class_id == UNSET)
+		class_id = gp_classmap_find(conf->map, path, strlen(path));
+	else
+		class_id = conf->class_id;
+	warning = gp_indicate_request(socket_of(r->connection), class_id,
+				      r->proto_num >= HTTP_VERSION(2, 0));
+	if (warning)
+		ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, r, "pacer: %s", warning);
+	apr_table_setn(first->notes, NOTE, apr_psprintf(first->pool, "%u", class_id));
+}
+
+static int header_parser(request_rec *r)
+{
+	indicate(r);
+	return DECLINED;
+}
+
+static apr_status_t free_map(void *map)
+{
+	gp_classmap_free(map);
+	return APR_SUCCESS;
+}
+
+static const char *set_map(cmd_parms *command, void *data, const char *argument)
+{
+	const char *file = ap_server_root_relative(command->temp_pool, argument);
+	struct pacer_conf *conf = data;
+	char error[HUGE_STRING_LEN];
+
+	conf->map_set = true;
+	conf->map = NULL;
+	if (!strcasecmp(argument, "off"))
+		return NULL;
+	conf->map = gp_classmap_load(file ? file : argument, error, sizeof(error));
+	if (!conf->map)
+		return apr_pstrcat(command->pool, "pacer: ", error, NULL);
+	apr_pool_cleanup_register(command->pool, conf->map, free_map, apr_pool_cleanup_null);
+	return NULL;
+}
+
+static const char *set_class(cmd_parms *command, void *data, const char *argument)
+{
+	struct pacer_conf *conf = data;
+	char *end;
+
+	conf->class_id = apr_strtoi64(argument, &end, 10);
+	if (end == argument || *end || conf->class_id < 0 || conf->class_id > UINT32_MAX)
+		return "PacerClass takes a class number";
+	return NULL;
+}
+
+static void *create_conf(apr_pool_t *pool, char *folder)
+{
+	struct pacer_conf *conf = apr_pcalloc(pool, sizeof(*conf));
+
+	conf->class_id = UNSET;
+	return conf;
+}
+
+static void *merge_conf(apr_pool_t *pool, void *outer, void *inner)
+{
+	struct pacer_conf *conf = apr_pmemdup(pool, inner, sizeof(*conf));
+	const struct pacer_conf *parent = outer;
+
+	if (!conf->map_set) {
+		conf->map_set = parent->map_set;
+		conf->map = parent->map;
+	}
+	if (conf->class_id == UNSET)
+		conf->class_id = parent->class_id;
+	return conf;
+}
+
+static void register_hooks(apr_pool_t *pool)
+{
+	ap_hook_header_parser(header_parser, NULL, NULL, APR_HOOK_FIRST);
+	ap_hook_insert_error_filter(indicate, NULL, NULL, APR_HOOK_FIRST);
+}
+
+static const command_rec commands[] = {
+	AP_INIT_TAKE1("PacerMap", set_map, NULL, RSRC_CONF | ACCESS_CONF,
+		      "a classes.map from `pacer cluster`, or off"),
+	AP_INIT_TAKE1("PacerClass", set_class, NULL, RSRC_CONF | ACCESS_CONF, "a class number"),
+	{ 0 },
+};
+
+AP_DECLARE_MODULE(pacer) = {
+	STANDARD20_MODULE_STUFF, .create_dir_config = create_conf, .merge_dir_config = merge_conf,
+	.cmds = commands,	 .register_hooks = register_hooks,
+};
