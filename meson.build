@@ -24,6 +24,13 @@ libcrypto = dependency('libcrypto', version: '>=3.0')
 # Programs and libraries are declared in this file, from the source lists of each folder, so
 # that the build folder has the flat layout of pacer/_native.
 
+shared_module(
+  'profpace',
+  'profpace/partition.c',
+  install: true,
+  install_dir: native_dir,
+)
+
 install_subdir(
   'cli/pacer',
   install_dir: package_dir,

@@ -11,6 +11,9 @@ from .errors import EXIT_FAILED, PacerError
 COMMANDS = {
     # Tunnels
     # Schedules
+    "cluster": "Put documents or videos into the classes that pad least.",
+    "profile": "Fit schedules to event logs.",
+    "check": "Fail if content no longer hides in its classes.",
     # Attacks
     "audit": "test whether labelled traces give away their labels",
     "convert": "write a set of traces in another format",

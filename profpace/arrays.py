@@ -1,0 +1,7 @@
+"""Names for the arrays that ProfPace passes around."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]

@@ -1,0 +1,35 @@
+"""From the bytes of a reply's body to the cells of its class."""
+
+from dataclasses import replace
+
+from pacer import schedule
+from pacer.schedule import Schedule
+
+from .plan import FIRST_CLASS, Plan
+
+# Headers and TLS session tickets take up to 2 KiB. TLS records and chunks add up to 1%.
+HEADER_BYTES = 2048
+FRAMING_PERCENT = 1
+
+
+def cells_for_body(size: int, cell: int) -> int:
+    return schedule.cells_for(-(-size * (100 + FRAMING_PERCENT) // 100) + HEADER_BYTES, cell)
+
+
+def largest_body(site: Schedule, class_id: int) -> int:
+    return max(site.capacity(class_id) - HEADER_BYTES, 0) * 100 // (100 + FRAMING_PERCENT)
+
+
+def with_classes(base: Schedule, plan: Plan) -> Schedule:
+    """Give `base` the plan's classes. One that it has keeps its timing, and never shrinks."""
+    classes = dict(base.classes)
+    used = plan.used()
+    most = schedule.max_cells(base.cell)
+    for class_id, limit in zip(
+        (used + FIRST_CLASS).tolist(), plan.limits[used].tolist(), strict=True
+    ):
+        reply = base.reply(class_id)
+        least = reply.cells if class_id in classes else 1
+        cells = min(max(cells_for_body(limit, base.cell), least), most)
+        classes[class_id] = schedule.Class(reply.delay_ns, cells, reply.spacing_ns)
+    return replace(base, classes=classes)
