@@ -179,10 +179,12 @@ def compare(dataset: Dataset, seed: int) -> Comparison:
             for kind, table in tables.items():
                 word = "before" if kind == "gap" else "of"
                 packets.add(f"{kind} {word} packet {{}} {way}", UNITS[kind], table, first)
-                if kind in noise:
-                    noise[kind] += _noise(table, dataset.labels).tolist()
+            usual = _middle(tables["gap"])
+            noise["size"] += _noise(tables["size"], dataset.labels).tolist()
+            # Packets in one train share a time stamp, so their gaps would pass for perfect.
+            noise["gap"] += _noise(tables["gap"][:, usual > 0], dataset.labels).tolist()
             # A fault that hits another packet each time shows only in the distance from the usual.
-            errors = np.abs(tables["gap"] - _middle(tables["gap"]))
+            errors = np.abs(tables["gap"] - usual)
             errors = np.round(np.where(np.isfinite(errors), errors, 0), 9)
             worst = np.maximum(worst, errors.max(axis=1))
             jitter += np.log1p(errors * 1e6).sum(axis=1)

@@ -10,6 +10,7 @@ import re
 import numpy as np
 
 from pacer.errors import InputError
+from pacer.textfile import decode
 
 from ..trace import Floats, Trace
 
@@ -85,8 +86,7 @@ def _typed(text: str, name: str) -> Floats:
 
 
 def read(data: bytes, name: str) -> Trace:
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = decode(data)
     rows = _clean(text)
     if rows is None:
         rows = _typed(text, name)

@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "Fail if content no longer hides in its classes.",
     # Attacks
     "audit": "test whether labelled traces give away their labels",
+    "record": "fetch a list of URLs many times, and save labelled captures",
     "convert": "write a set of traces in another format",
 }  # type: dict[str, str]
 

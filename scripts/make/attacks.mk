@@ -9,6 +9,7 @@ check-attacks: build
 	$(PYTEST) $(QUICK_ATTACKS)
 
 test-attacks: tensorflow
+	@$(APT) tcpdump curl
 	TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
 		$(PYTEST) tests/attacks $(addprefix --ignore=,$(QUICK_ATTACKS))
 

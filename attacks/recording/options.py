@@ -1,0 +1,99 @@
+"""The command-line options that `pacer record` and `pacer verify` share."""
+
+import argparse
+import shlex
+import ssl
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pacer import units
+from pacer.errors import InputError
+
+from ..options import within
+from .client import CommandClient, HttpClient
+from .session import Plan, Recording, Visitor
+from .urls import Visit
+
+
+def host_and_port(text: str) -> tuple[str, int]:
+    parts = urlsplit(f"//{text}")
+    if not parts.hostname or not parts.port:
+        raise ValueError(f"{text!r} is not an address; write HOST:PORT, or [IPv6]:PORT")
+    return parts.hostname, parts.port
+
+
+def seconds(text: str) -> float:
+    if not 0 < (value := units.parse_time(text) / units.SECOND) <= 86400:
+        raise ValueError(f"{text!r} is out of range; choose more than 0, and a day at most")
+    return value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "urls",
+        type=Path,
+        metavar="URLS",
+        help="a text file; each line is a URL, or a label and the URLs of one visit",
+    )
+    group = parser.add_argument_group("recording")
+    add, time = group.add_argument, units.argument(seconds)
+    add("--repeat", type=within(int, 1, 100_000), default=30, help="visits a label (default: 30)")
+    add("--duration", type=time, metavar="TIME", help="of each trace (default: measured first)")
+    add("--timeout", type=time, default=30, metavar="TIME", help="of a fetch (default: 30s)")
+    add("--interface", default="any", help="to capture on (default: any)")
+    add(
+        "--connect-to",
+        type=units.argument(host_and_port),
+        metavar="HOST:PORT",
+        help="connect here whatever host a URL names, such as to a tunnel's local end",
+    )
+    add("--cacert", type=Path, metavar="FILE", help="trust these certificates for https")
+    add(
+        "--command",
+        dest="program",
+        metavar="COMMAND",
+        help="fetch with this program, as in 'curl -fsS {url}'",
+    )
+
+
+def _client(args: argparse.Namespace) -> Callable[[Visit], int]:
+    if args.program:
+        try:
+            words = shlex.split(args.program)
+        except ValueError as error:
+            raise InputError(f"--command: {error}") from None
+        if "{url}" not in args.program:
+            raise InputError("--command: put {url} where the URL goes")
+        if args.connect_to or args.cacert:
+            raise InputError("--connect-to and --cacert don't reach --command; give it its own")
+        return CommandClient(words, args.timeout)
+    try:
+        tls = ssl.create_default_context(cafile=args.cacert)
+    except OSError as error:
+        raise InputError(f"{args.cacert}: no PEM certificates read: {error.strerror}") from None
+    return HttpClient(args.connect_to, tls, args.timeout)
+
+
+def visitors(visits: dict[str, list[Visit]], args: argparse.Namespace) -> dict[str, Visitor]:
+    client = _client(args)
+
+    def visit(choices: list[Visit], turn: int) -> int:
+        return client(choices[turn % len(choices)])
+
+    return {label: partial(visit, choices) for label, choices in visits.items()}
+
+
+def plan(args: argparse.Namespace, tail: float = Plan.tail) -> Plan:
+    return Plan(args.repeat, args.seed, args.duration, tail)
+
+
+def warn_of_overruns(recording: Recording) -> None:
+    if recording.overruns:
+        print(
+            f"pacer: {recording.overruns} of {recording.traces} visits outlasted their trace of"
+            f" {recording.duration:.2f} s, and are cut short; raise --duration",
+            file=sys.stderr,
+        )
