@@ -145,7 +145,7 @@ static const command_rec commands[] = {
 	{ 0 },
 };
 
-AP_DECLARE_MODULE(pacer) = {
+module AP_MODULE_DECLARE_DATA pacer_module = {
 	STANDARD20_MODULE_STUFF, .create_dir_config = create_conf, .merge_dir_config = merge_conf,
 	.cmds = commands,	 .register_hooks = register_hooks,
 };

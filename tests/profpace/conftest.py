@@ -1,11 +1,6 @@
-import os
-from pathlib import Path
-
 import pytest
 
 from pacer.main import main
-
-DATA = Path(os.environ.get("PACER_DATA", Path(__file__).parents[3] / "shared/data"))
 
 
 @pytest.fixture
@@ -19,14 +14,3 @@ def command(capsys):
         return printed
 
     return run
-
-
-@pytest.fixture(scope="session")
-def video_sizes():
-    def find(name):
-        path = DATA / "videos" / f"{name}.csv"
-        if not path.exists():
-            pytest.skip(f"{path} is absent; set PACER_DATA")
-        return path
-
-    return find

@@ -6,6 +6,7 @@ import pytest
 
 from pacer.profpace import documents, source, videos
 from pacer.profpace.corpus import Serving
+from support.data import data_path
 
 
 def read(path, **settings):
@@ -26,8 +27,8 @@ def test_real_documents_pad_far_less_than_by_the_papers_rule(package):
 @pytest.mark.parametrize(
     ("name", "min_size"), [("longenough", 8), ("youtube_chunks", 8), ("youtube_chunks", 64)]
 )
-def test_real_videos_pad_a_quarter_less_than_by_the_papers_algorithm(video_sizes, name, min_size):
-    library = read(video_sizes(name))
+def test_real_videos_pad_a_quarter_less_than_by_the_papers_algorithm(name, min_size):
+    library = read(data_path(f"videos/{name}.csv"))
     sizes = library.sizes
     ours = videos.padding(sizes, videos.anneal(sizes, min_size)).mean()
     greedy = videos.padding(sizes, videos.greedy(sizes, library.lengths(), min_size)).mean()
