@@ -63,6 +63,12 @@ def _packet(fields: list[str]) -> tuple[float, float]:
     return seconds, size
 
 
+def _looks_like_data(line: str, fields: list[str]) -> bool:
+    """A damaged first packet must not pass for a title."""
+    number = re.match(r"[-+.\d]", fields[0]) or re.search(r"[\t,;]\W*\d+\W*$", line)
+    return bool(number) or (len(fields) == 2 and fields[1] in WAYS)
+
+
 def _typed(text: str, name: str) -> Floats:
     """The same for a file that a person or a spreadsheet saved, or the line that is wrong."""
     rows: list[tuple[float, float]] = []
@@ -75,7 +81,7 @@ def _typed(text: str, name: str) -> Floats:
             rows.append(_packet(fields))
         except ValueError:
             titles += 1
-            if rows or titles > MAX_TITLE_LINES or re.match(r"[-+.\d]", fields[0]):
+            if rows or titles > MAX_TITLE_LINES or _looks_like_data(line, fields):
                 raise InputError(
                     f"{name}, line {number}: expected {EXPECTED}, with a whole size that isn't 0,"
                     f" and found {line[:60]!r}"

@@ -45,9 +45,11 @@ def _line(line: str) -> tuple[str, Visit]:
     if not starts:
         raise ValueError(EXPECTED)
     texts = [line[a:b].strip(" \t,;\"'|") for a, b in zip(starts, [*starts[1:], None], strict=True)]
-    if any(len(text.split()) > 1 for text in texts):
+    # Where commas or semicolons part the columns, one inside a URL starts another column.
+    parts = "".join(set(line[: starts[0]].rstrip(" \"'")[-1:]) & set(",;"))
+    if any(re.search(rf"[\s{parts}]", text) for text in texts):
         raise ValueError(
-            "only URLs may follow a URL; put the label first, and write a space as %20"
+            "only URLs may follow a URL; put the label first, and percent-encode separators"
         )
     visit = tuple(map(parse_url, texts))
     label = line[: starts[0]].strip(" \t,;\"'|")

@@ -168,6 +168,7 @@ GOOD = capture(udp(CLIENT, SERVER, (40000, 4500), bytes(50)))
         (b"", "no packets"),
         (b"0\t1\n0.1\tnan\n", "line 2"),
         (b"0\t1\n0.1\t0\n", "line 2"),
+        (b"n/a\t1\n0.1\t1\n", "line 1"),
         (b"0,s,1\n1,x,1\n", "line 2"),
     ],
 )

@@ -57,7 +57,9 @@ def test_a_list_as_people_write_it(tmp_path):
     }
 
 
-@pytest.mark.parametrize("line", ["a.test/page", "http://a.test:x/", "http://u:p@a.test/"])
+@pytest.mark.parametrize(
+    "line", ["a.test/page", "http://a.test:x/", "http://u:p@a.test/", "a,http://a.test/,note"]
+)
 def test_a_bad_line_is_named(tmp_path, line):
     (tmp_path / "urls.txt").write_text(f"\n{line}\nhttp://a.test/\n")
     with pytest.raises(InputError, match="urls.txt:2: "):
