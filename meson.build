@@ -31,6 +31,29 @@ shared_module(
   install_dir: native_dir,
 )
 
+subdir('gpace/core')
+subdir('gpace/daemon')
+subdir('gpace/lib')
+executable(
+  'gpaced',
+  [gpaced_sources, gpace_core_sources, gpace_tenant_sources],
+  c_args: '-D_GNU_SOURCE',
+  include_directories: [abi_include, gpace_core_include, libpacer_include],
+  dependencies: dependency('threads'),
+  install: true,
+  install_dir: native_dir,
+)
+libpacer = static_library('pacer', libpacer_sources, include_directories: abi_include, pic: true)
+libpacer_dep = declare_dependency(link_with: libpacer, include_directories: libpacer_include)
+# A wheel can't hold the links that a versioned library has, so `make install-libpacer` makes them.
+shared_module(
+  'pacer',
+  link_whole: libpacer,
+  link_args: '-Wl,-soname,libpacer.so.1',
+  install: true,
+  install_dir: native_dir,
+)
+
 install_subdir(
   'cli/pacer',
   install_dir: package_dir,

@@ -1,5 +1,6 @@
 """The event log, as include/pacer/events.h lays it out. It holds secrets, so it is private."""
 
+import fcntl
 import os
 import stat
 import struct
@@ -94,6 +95,9 @@ def open_for_append(path: Path) -> int:
             found = os.fstat(fd)
             if not stat.S_ISREG(found.st_mode):
                 raise InputError(f"{path}: not a plain file; name another for the event log")
+            # The lock goes with the descriptor, to GPace. Two runs in one log would spoil both.
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            found = os.fstat(fd)
             if found.st_size:
                 _check_header(file, path)
                 file.truncate(found.st_size - (found.st_size - HEADER.size) % RECORD.size)
@@ -101,6 +105,8 @@ def open_for_append(path: Path) -> int:
                 file.write(header())
             os.fchmod(fd, 0o600)
             return os.dup(fd)
+    except BlockingIOError:
+        raise InputError(f"{path}: another Pacer is writing this log; name another") from None
     except OSError as error:
         raise InputError(f"{path}: can't write the event log there: {error.strerror}") from None
 
