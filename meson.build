@@ -59,7 +59,7 @@ install_subdir(
   install_dir: package_dir,
   strip_directory: true,
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', 'commands/__pycache__', '_native', 'attacks', 'include', 'profpace', 'schedules'],
+  exclude_directories: ['__pycache__', 'commands/__pycache__', 'demo/__pycache__', '_native', 'attacks', 'include', 'profpace', 'schedules'],
   exclude_files: ['_native', 'attacks', 'include', 'profpace', 'schedules'],
 )
 foreach folder : ['attacks', 'profpace', 'schedules']

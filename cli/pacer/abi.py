@@ -1,13 +1,11 @@
-"""ctypes copies of include/pacer/control.h, which documents them. A test compares the two.
+"""ctypes copies of control.h and guest.h, which document them. A test compares the two.
 
 A struct `pacer_foo_bar` is `FooBar` here, and `PACER_FOO` is `FOO`, or `Foo.BAR` in an enum.
 """
 
-from ctypes import Structure, Union, c_uint8, c_uint16, c_uint32, c_uint64
+from ctypes import Structure, c_char, c_int32, c_uint8, c_uint16, c_uint32, c_uint64
 from enum import IntEnum, IntFlag
 from typing import Any
-
-from . import counters
 
 ABI_VERSION = 1
 KEY_BYTES = 32
@@ -34,6 +32,9 @@ SHAPE_LEARN = 1
 SHAPE_RESET = 2
 CLASSES_PER_COMMAND = 62
 COMMAND_BYTES = 1024
+PATH_BYTES = 108
+NAME_BYTES = 64
+BACKEND_PROXY = 1
 
 
 class Result(IntEnum):
@@ -59,6 +60,13 @@ class Op(IntEnum):
     TUNNEL = 8
     BIND = 64
     HOST = 65
+    ATTACH = 128
+    LISTEN = 129
+    UNLISTEN = 130
+    BACKEND = 131
+    UNBACKEND = 132
+    LOG = 133
+    STATUS = 134
 
 
 class Mode(IntEnum):
@@ -98,6 +106,19 @@ class Host(IntFlag):
     GSO = 16
     GRO = 32
     EXPORTS_KEYS = 64
+
+
+class Link(IntEnum):
+    NONE = 0
+    HYPACED = 1
+    XEN = 2
+
+
+class Guest(IntFlag):
+    KERNEL = 1
+    LINKED = 2
+    PRIORITY = 4
+    LOGGING = 8
 
 
 def _all(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -155,18 +176,6 @@ class TunnelStatus(Structure):
     ]
 
 
-class PublicCounters(Structure):
-    _fields_ = [(counter.name, c_uint64) for counter in counters.PUBLIC]
-
-
-class SecretCounters(Structure):
-    _fields_ = [(counter.name, c_uint64) for counter in counters.SECRET]
-
-
-class GuestCounters(Structure):
-    _fields_ = [(counter.name, c_uint64) for counter in counters.GUEST]
-
-
 class Counters(Structure):
     _fields_ = [
         ("open_room", c_uint64 * 64),
@@ -186,19 +195,44 @@ class HostStatus(Structure):
     ]
 
 
-class _Body(Union):
+class GuestAttach(Structure):
     _fields_ = [
-        ("shape", Shape),
-        ("classes", Classes),
-        ("peer", Peer),
-        ("counters", Counters),
-        ("tunnel", TunnelStatus),
-        ("bind", Bind),
-        ("host", HostStatus),
-        ("body", c_uint8 * (COMMAND_BYTES - 16)),
+        ("limits", Limits),
+        ("link", c_uint32),
+        ("path", c_char * PATH_BYTES),
+        ("fd", c_int32),
+        ("core", c_uint32),
+        *_all(c_uint64, "memory_left flows_left cells_per_epoch_left memory"),
+    ]
+
+
+class Listen(Structure):
+    _fields_ = [*_all(c_uint32, "tunnel service"), ("address", Address)]
+
+
+class Backend(Structure):
+    _fields_ = [
+        *_all(c_uint32, "tunnel service"),
+        *_all(Address, "address source client"),
+        ("flags", c_uint32),
+        ("name", c_char * NAME_BYTES),
+    ]
+
+
+class Log(Structure):
+    _fields_ = [("fd", c_int32)]
+
+
+class GuestStatus(Structure):
+    _fields_ = [
+        *_all(c_uint32, "flags link sockets tx_blocks_used log_errno"),
+        ("reserved", c_uint32 * 3),
+        ("counters_room", c_uint64 * 32),
     ]
 
 
 class Command(Structure):
-    _anonymous_ = ("_body",)
-    _fields_ = [*_all(c_uint32, "version op result host_errno"), ("_body", _Body)]
+    _fields_ = [
+        *_all(c_uint32, "version op result host_errno"),
+        ("body", c_uint8 * (COMMAND_BYTES - 16)),
+    ]

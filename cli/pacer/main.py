@@ -10,6 +10,13 @@ from .errors import EXIT_FAILED, PacerError
 # Name and summary. Only the module of the command that runs is imported.
 COMMANDS = {
     # Tunnels
+    "genkey": "print a new key for one client",
+    "serve": "accept tunnels, and pass their flows to a server",
+    "connect": "open a tunnel, and pass local connections through it",
+    "up": "run the peers, listeners and backends of a configuration file",
+    "status": "show running tunnels, their cost and their departures",
+    "reload": "make running tunnels read their schedules and keys again",
+    "invite": "make a new client's key and configuration",
     # Schedules
     "cluster": "Put documents or videos into the classes that pad least.",
     "profile": "Fit schedules to event logs.",

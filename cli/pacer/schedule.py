@@ -6,7 +6,7 @@ from pathlib import Path
 
 from . import abi, textfile
 from .textfile import Table
-from .units import MS, SECOND, US, format_time, parse_time
+from .units import MS, SECOND, US, format_time, time_within
 
 FORMAT = 1
 MAX_CLASSES = abi.CLASSES_MAX
@@ -129,13 +129,8 @@ def _read(top: Table) -> Schedule:
 
 
 def _time(table: Table, key: str, stock: int, low: int, high: int) -> int:
-    value = table.get(key, parse_time)
-    if value is None:
-        return stock
-    if not low <= value <= high:
-        limits = f"from {format_time(low)} to {format_time(high)}"
-        raise table.error(key, f"is {format_time(value)}; choose a time {limits}")
-    return value
+    value = table.get(key, time_within(low, high))
+    return stock if value is None else value
 
 
 def _reply(table: Table, base: Timing, decide_ns: int, cell: int) -> Class:

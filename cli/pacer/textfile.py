@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .errors import InputError
+from .units import whole
 
 T = TypeVar("T")
 
@@ -99,6 +100,12 @@ class Table:
     def __contains__(self, key: str) -> bool:
         return key in self._values
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def is_table(self, key: str) -> bool:
+        return isinstance(self._values.get(key), dict)
+
     def error(self, key: str | None, message: str) -> InputError:
         """About a key of this table, or with None, about the table."""
         names = self.where + ((key,) if key else ())
@@ -136,14 +143,8 @@ class Table:
             raise self.error("format", f"is newer than {newest}; upgrade Pacer to read this file")
 
     def integer(self, key: str, stock: int, low: int, high: int) -> int:
-        if key not in self:
-            return stock
-        value = self._values[key]
-        if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,18}\s*", value):
-            value = int(value)
-        if type(value) is not int or not low <= value <= high:
-            raise self.error(key, f"is {value!r}; write a whole number from {low} to {high}")
-        return value
+        value = self.get(key, whole(low, high))
+        return stock if value is None else value
 
     def flag(self, key: str) -> bool:
         value = str(self._values.get(key, False)).lower()
@@ -159,7 +160,7 @@ class Table:
 
     def _convert(self, key: str, value: object, parse: Callable[[str], T]) -> T:
         if isinstance(value, list | dict | bool):
-            raise self.error(key, f"is {value!r}; write one value, in quotes")
+            raise self.error(key, "is of the wrong kind; write one number, or text in quotes")
         try:
             return parse(str(value))
         except ValueError as error:

@@ -42,12 +42,35 @@ def parse_size(text: str) -> int:
     return _parse(text, _SIZES, "size", 'a number and kB, MB, GB, KiB, MiB or GiB, as in "64MiB"')
 
 
+def whole(low: int, high: int) -> Callable[[str], int]:
+    """Return a parser of whole numbers."""
+
+    def parse(text: str) -> int:
+        if not (re.fullmatch(r"\s*[0-9]{1,18}\s*", text) and low <= int(text) <= high):
+            raise ValueError(f"{text!r} is not allowed; write a whole number from {low} to {high}")
+        return int(text)
+
+    return parse
+
+
+def time_within(low: int, high: int) -> Callable[[str], int]:
+    """Return a parser of times."""
+
+    def parse(text: str) -> int:
+        if not low <= (ns := parse_time(text)) <= high:
+            limits = f"from {format_time(low)} to {format_time(high)}"
+            raise ValueError(f"{text!r} is out of range; choose a time {limits}")
+        return ns
+
+    return parse
+
+
 def format_time(ns: int) -> str:
     """Exactly, so that parse_time() gives it back."""
     for unit, scale in (("s", SECOND), ("ms", MS), ("us", US)):
         if ns >= scale:
-            whole, rest = divmod(ns, scale)
-            return f"{whole}.{rest:0{len(str(scale)) - 1}d}".rstrip("0").rstrip(".") + unit
+            count, rest = divmod(ns, scale)
+            return f"{count}.{rest:0{len(str(scale)) - 1}d}".rstrip("0").rstrip(".") + unit
     return f"{ns}ns"
 
 

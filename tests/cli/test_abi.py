@@ -73,6 +73,12 @@ def test_event_log():
     assert complaints(claimed) == ""
 
 
-def test_counters_have_one_name_each():
+def test_counters():
+    claimed = []
+    for group in ("public", "secret", "guest"):
+        struct, declared = f"struct pacer_{group}_counters", getattr(counters, group.upper())
+        claimed.append(f"sizeof({struct}) == {8 * len(declared)}")
+        claimed += [f"offsetof({struct}, {c.name}) == {8 * n}" for n, c in enumerate(declared)]
+    assert complaints(claimed) == ""
     assert len({counter.name for counter in counters.ALL}) == len(counters.ALL)
     assert "overflows" in {counter.name for counter in counters.DEPARTURES}

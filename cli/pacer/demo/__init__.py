@@ -1,0 +1,1 @@
+"""`pacer demo`: real files through a real tunnel, recorded on the wire."""
