@@ -22,6 +22,7 @@ include $(sort $(wildcard scripts/make/*.mk))
 
 $(VENV)/ready: scripts/requirements.txt
 	@$(APT) build-essential libssl-dev pkg-config python3 python3-venv git
+	@[ "$$(uname -m)" != x86_64 ] || $(APT) libipsec-mb-dev
 	/usr/bin/python3 -m venv $(VENV)
 	$(PIP) -r $<
 	echo $(CURDIR)/cli > "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/pacer.pth"

@@ -54,6 +54,33 @@ shared_module(
   install_dir: native_dir,
 )
 
+if is_variable('hypace_core')
+subdir('hypace/linux')
+hypace_host = static_library(
+  'hypace-host',
+  hypace_host_sources,
+  c_args: hypace_linux_args,
+  include_directories: [abi_include, hypace_core_include],
+  dependencies: [libcrypto, ipsec_mb],
+  link_with: hypace_core,
+)
+foreach name, sources : {
+  'hypaced': hypaced_sources,
+  'hypace-meter': [hypace_meter_sources, gpace_core_sources],
+}
+  executable(
+    name,
+    sources,
+    c_args: hypace_linux_args,
+    include_directories: [abi_include, hypace_core_include, hypace_linux_include, gpace_core_include],
+    dependencies: dependency('threads'),
+    link_with: hypace_host,
+    install: true,
+    install_dir: native_dir,
+  )
+endforeach
+endif
+
 install_subdir(
   'cli/pacer',
   install_dir: package_dir,

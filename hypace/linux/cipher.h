@@ -8,4 +8,10 @@
 /* OpenSSL's. The engine has no way to go on without a cipher, so a failure aborts. */
 extern const struct hp_cipher hp_openssl_cipher;
 
+/*
+ * "openssl", "ipsec-mb", or NULL for the faster of those that work here. Returns NULL if the one
+ * that is named does not. Call it once, before there are threads.
+ */
+const struct hp_cipher *hd_choose_cipher(const char *name);
+
 #endif

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Where and how urgently a core runs. */
+#ifndef HYPACED_CPU_H
+#define HYPACED_CPU_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* These two act on the calling thread, and return whether the kernel allowed it. */
+bool hd_pin(int cpu);
+bool hd_make_realtime(int priority);
+
+/*
+ * Whether `thread` has the CPU to itself: the kernel isolates it, it shares its physical core
+ * with no other CPU, and no other user thread may run on it. In doubt, the answer is no. It walks
+ * /proc, so it is slow.
+ */
+bool hd_is_dedicated(int cpu, pid_t thread);
+
+#endif

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "util.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static void log_line(const char *format, va_list arguments)
+{
+	char line[512];
+
+	vsnprintf(line, sizeof(line), format, arguments);
+	fprintf(stderr, "hypaced: %s\n", line);
+}
+
+void hd_log(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	log_line(format, arguments);
+	va_end(arguments);
+}
+
+void hd_die(int status, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	log_line(format, arguments);
+	va_end(arguments);
+	_exit(status);
+}
+
+void *hd_map(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+
+	if (memory == MAP_FAILED)
+		return NULL;
+	madvise(memory, size, MADV_DONTDUMP);
+	mlock(memory, size);
+	return memory;
+}
+
+void hd_unmap(void *memory, size_t size)
+{
+	if (memory)
+		munmap(memory, size);
+}
