@@ -31,6 +31,7 @@ shared_module(
   install_dir: native_dir,
 )
 
+subdir('hypace/core')
 subdir('gpace/core')
 subdir('gpace/daemon')
 subdir('gpace/lib')

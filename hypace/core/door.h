@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The one door from secret to public. Nothing else that the shaper calls in the filler returns
+ * a value, or writes to anything but the inside of a cell.
+ *
+ * An indicator's class and three bits pass: new, pending and done. The shaper reads each only at
+ * an instant that it fixed beforehand, which is named here.
+ */
+#ifndef HP_DOOR_H
+#define HP_DOOR_H
+
+#include "handoff.h"
+
+/* At `decide`: the class of the running exchange, or 0. */
+uint32_t hp_door_class(struct hp_filler *filler, uint32_t flow);
+
+/* At a client's grid point: a connection waits. */
+bool hp_door_new(struct hp_filler *filler, uint32_t tunnel);
+
+/*
+ * After a part's last slot, and on a server at each doubling of the time since the anchor: bytes
+ * that have credit, a close, or credit that a blocked peer needs, wait to be sent.
+ */
+bool hp_door_pending(struct hp_filler *filler, uint32_t flow);
+
+/*
+ * At a client's grid point, and each second on a server: the tunnel's lowest watched flow, from
+ * `flow` up, that is pending or, on a client, done; else HP_NO_FLOW. This tells what asking each
+ * watched flow would, at no cost for those that are idle.
+ */
+uint32_t hp_door_next(struct hp_filler *filler, uint32_t tunnel, uint32_t flow);
+
+/* Of a flow that hp_door_next() gave: both directions have ended and been released. */
+bool hp_door_done(struct hp_filler *filler, uint32_t flow);
+
+/*
+ * At a grid point between bursts, and on a client at the end of a step: some flow is pending, or
+ * a client has moved bytes since hp_filler_forget().
+ */
+bool hp_door_burst(struct hp_filler *filler, uint32_t tunnel);
+
+#endif

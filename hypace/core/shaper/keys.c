@@ -1,0 +1,180 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Key derivation (SP 800-108 in counter mode, on AES-CMAC), and sealing cells as ESP.
+ *
+ * A packet's number is its IV, and its high bits are the generation of its key. So keys change by
+ * a public count, with no message. A session's secret comes from both sides' fresh nonces, and its
+ * numbers only rise, so no key and IV pair repeats.
+ */
+#include "shaper.h"
+
+#define BLOCK 16
+#define LABEL_MAX 32
+#define SEALING (HP_CONTEXTS_PER_SESSION - 1)
+
+static void double_block(uint8_t *block)
+{
+	uint64_t high = hp_get64(block), low = hp_get64(block + 8);
+
+	hp_put64(block, high << 1 | low >> 63);
+	hp_put64(block + 8, low << 1 ^ (-(high >> 63) & 0x87));
+}
+
+static void mix(uint8_t *into, const uint8_t *from, size_t length)
+{
+	while (length--)
+		into[length] ^= from[length];
+}
+
+/* SP 800-38B. */
+void hp_cmac(const struct hp_cipher *cipher, const uint8_t *key, const uint8_t *message,
+	     size_t length, uint8_t *mac)
+{
+	uint8_t state[BLOCK] = { 0 }, subkey[BLOCK];
+
+	cipher->block(key, state, subkey);
+	double_block(subkey);
+	for (; length > BLOCK; message += BLOCK, length -= BLOCK) {
+		mix(state, message, BLOCK);
+		cipher->block(key, state, mac);
+		hp_copy(state, mac, BLOCK);
+	}
+	mix(state, message, length);
+	if (length < BLOCK) {
+		state[length] ^= 0x80;
+		double_block(subkey);
+	}
+	mix(state, subkey, BLOCK);
+	cipher->block(key, state, mac);
+	hp_wipe(state, sizeof(state));
+	hp_wipe(subkey, sizeof(subkey));
+}
+
+void hp_derive(const struct hp_cipher *cipher, const uint8_t *key, const char *label,
+	       const uint8_t *context, size_t context_length, uint8_t *out, size_t length)
+{
+	uint8_t input[4 + LABEL_MAX + 1 + 2 * HP_GREETING_BYTES + 4], block[BLOCK];
+	size_t used = 4, done;
+
+	do
+		input[used++] = *label;
+	while (*label++);
+	if (context_length)
+		hp_copy(input + used, context, context_length);
+	used += context_length;
+	hp_put32(input + used, 8 * length);
+	for (done = 0; done < length; done += BLOCK) {
+		hp_put32(input, done / BLOCK + 1);
+		hp_cmac(cipher, key, input, used + 4, block);
+		hp_copy(out + done, block, hp_min(length - done, BLOCK));
+	}
+	hp_wipe(block, sizeof(block));
+}
+
+void hp_random(struct hp_shaper *shaper, uint8_t *out, size_t length)
+{
+	uint8_t context[16];
+
+	/* The clock keeps two engines apart even if a broken host gives them one seed. */
+	hp_put64(context, shaper->draws++);
+	hp_put64(context + 8, shaper->host.origin_ns + shaper->now);
+	hp_derive(shaper->host.cipher, shaper->host.seed, "pacer 1 random", context,
+		  sizeof(context), out, length);
+}
+
+static void *context_of(const struct hp_shaper *shaper, struct hp_session *session,
+			unsigned int which)
+{
+	return session->contexts + which * hp_align(shaper->host.cipher->context_size);
+}
+
+static uint32_t spi_of(uint32_t base, uint64_t generation)
+{
+	return base | (generation << HP_SPI_GENERATION_SHIFT & HP_SPI_GENERATION);
+}
+
+static void set_key(struct hp_shaper *shaper, struct hp_session *session, bool sealing,
+		    uint64_t generation)
+{
+	const struct hp_host *host = &shaper->host;
+	unsigned int which = sealing ? SEALING : generation % SEALING;
+	uint8_t context[8], key[PACER_KEY_BYTES + HP_SALT_BYTES];
+
+	hp_put64(context, generation);
+	hp_derive(host->cipher, session->secret,
+		  sealing == session->server ? "pacer 1 server" : "pacer 1 client", context,
+		  sizeof(context), key, sizeof(key));
+	host->cipher->set_key(context_of(shaper, session, which), key);
+	hp_copy(session->salts[which], key + PACER_KEY_BYTES, HP_SALT_BYTES);
+	if (host->export_key)
+		host->export_key(host->context,
+				 spi_of(sealing ? session->spi_out : session->spi_in, generation),
+				 key);
+	hp_wipe(key, sizeof(key));
+}
+
+void hp_session_start(struct hp_shaper *shaper, struct hp_session *session)
+{
+	session->made_at = shaper->now;
+	session->next_packet = 1;
+	session->generation_out = session->generation_in = 0;
+	set_key(shaper, session, true, 0);
+	set_key(shaper, session, false, 0);
+	set_key(shaper, session, false, 1);
+}
+
+void hp_session_end(struct hp_shaper *shaper, struct hp_session *session)
+{
+	uint8_t *contexts = session->contexts;
+	unsigned int i;
+
+	if (!session->next_packet)
+		return;
+	for (i = 0; i < HP_CONTEXTS_PER_SESSION; i++)
+		shaper->host.cipher->clear(context_of(shaper, session, i));
+	hp_wipe(session, sizeof(*session));
+	session->contexts = contexts;
+}
+
+static void make_nonce(uint8_t *nonce, const uint8_t *salt, const uint8_t *cell)
+{
+	hp_copy(nonce, salt, HP_SALT_BYTES);
+	hp_copy(nonce + HP_SALT_BYTES, cell + HP_ESP_IV, HP_NONCE_BYTES - HP_SALT_BYTES);
+}
+
+uint64_t hp_seal(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell, size_t length)
+{
+	uint64_t packet = session->next_packet++;
+	uint8_t nonce[HP_NONCE_BYTES];
+
+	if (packet >> session->rekey_log2 != session->generation_out) {
+		set_key(shaper, session, true, ++session->generation_out);
+		shaper->counters.rekeys++;
+	}
+	hp_put32(cell, spi_of(session->spi_out, session->generation_out));
+	hp_put32(cell + 4, packet);
+	hp_put64(cell + HP_ESP_IV, packet);
+	hp_put16(cell + length - HP_ESP_TAIL, HP_ESP_NO_NEXT_HEADER);
+	make_nonce(nonce, session->salts[SEALING], cell);
+	shaper->host.cipher->seal(context_of(shaper, session, SEALING), nonce, cell,
+				  cell + HP_ESP_HEAD, length - HP_ESP_HEAD - HP_TAG_BYTES);
+	return packet;
+}
+
+/* The three keys that it may need are ready, so a forgery can't make us derive one. */
+bool hp_open(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell, size_t length)
+{
+	uint64_t generation = hp_get64(cell + HP_ESP_IV) >> session->rekey_log2;
+	unsigned int which = generation % SEALING;
+	uint8_t nonce[HP_NONCE_BYTES];
+
+	if (generation + 1 < session->generation_in || generation > session->generation_in + 1)
+		return false;
+	make_nonce(nonce, session->salts[which], cell);
+	if (!shaper->host.cipher->open(context_of(shaper, session, which), nonce, cell,
+				       cell + HP_ESP_HEAD, length - HP_ESP_HEAD - HP_TAG_BYTES))
+		return false;
+	if (generation > session->generation_in)
+		set_key(shaper, session, false, ++session->generation_in + 1);
+	return true;
+}

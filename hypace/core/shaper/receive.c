@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * A packet arrives. Until its tag is checked, only its length, SPI and IV are looked at, and
+ * nothing changes but a counter.
+ */
+#include "shaper.h"
+
+static bool is_for(const struct hp_session *session, uint32_t spi)
+{
+	return session && session->spi_in == (spi & ~HP_SPI_GENERATION);
+}
+
+/* Returns the tunnel that a cell is genuine and new for, with the cell decrypted. */
+static struct hp_tunnel *authenticate(struct hp_shaper *shaper, const struct hp_path *path,
+				      uint8_t *cell, size_t length)
+{
+	uint32_t spi = hp_get32(cell), index = spi & HP_SPI_TUNNEL;
+	struct hp_tunnel *tunnel = &shaper->tunnels[index < shaper->limits.tunnels ? index : 0];
+	struct hp_session *session =
+		is_for(tunnel->session, spi) ? tunnel->session : tunnel->offered;
+
+	if (!is_for(session, spi) || (length != tunnel->cell && length != PACER_SHORT_CELL)) {
+		shaper->counters.junk_packets++;
+		return NULL;
+	}
+	if (session == tunnel->session &&
+	    hp_window_seen(&tunnel->packets, hp_get64(cell + HP_ESP_IV))) {
+		shaper->counters.replayed_packets++;
+		return NULL;
+	}
+	if (!hp_open(shaper, session, cell, length)) {
+		shaper->counters.junk_packets++;
+		return NULL;
+	}
+	if (session != tunnel->session) {
+		shaper->counters.tunnels_lost += tunnel->session != NULL;
+		hp_tunnel_down(shaper, tunnel, false);
+		tunnel->path = *path;
+		hp_tunnel_activate(shaper, tunnel, session, shaper->now - session->made_at);
+	}
+	return tunnel;
+}
+
+static void follow(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const struct hp_path *path)
+{
+	const struct pacer_address *old = &tunnel->path.remote, *new = &path->remote;
+	bool same_host = hp_get64(old->ip) == hp_get64(new->ip) &&
+			 hp_get64(old->ip + 8) == hp_get64(new->ip + 8);
+
+	/* A new port is a NAT's doing, on the same path. */
+	if (!same_host)
+		hp_congestion_reset(&tunnel->recovery);
+	shaper->counters.migrations += !same_host || old->port != new->port;
+	tunnel->path = *path;
+}
+
+/* False leaves the cell unacknowledged, so that it comes again. */
+static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		      const struct hp_header *header, const uint8_t *body)
+{
+	struct hp_place anywhere = { .tunnel = tunnel->index, .flow = HP_NO_FLOW };
+	bool cover = tunnel->terms.mode == PACER_MODE_COVER;
+
+	if (header->kind == HP_TERMS) {
+		hp_tunnel_take_terms(shaper, tunnel, header->flow, body);
+	} else if (!tunnel->up) {
+		return false;
+	} else if (header->kind == HP_COVER && cover) {
+		hp_cover_heard(shaper, tunnel, header->flow);
+		hp_filler_take(shaper->filler, anywhere, body);
+	} else if (header->kind >= HP_REQUEST && header->kind <= HP_CLOSE && !cover) {
+		return hp_part_take(shaper, tunnel, header, body);
+	}
+	return true;
+}
+
+static void take_full(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const uint8_t *cell)
+{
+	struct hp_header header;
+	uint64_t slot;
+
+	shaper->counters.cells_received++;
+	tunnel->cells_received++;
+	hp_wire_read_header(cell, &header);
+	slot = hp_expand(header.slot, tunnel->slots.top);
+	if (slot >= tunnel->slots.top + HP_WINDOW)
+		return;
+	if (!hp_window_seen(&tunnel->slots, slot)) {
+		if (!take_slot(shaper, tunnel, &header, cell + HP_BODY))
+			return;
+		hp_window_mark(&tunnel->slots, slot);
+	}
+	hp_window_mark(&tunnel->packets, hp_get64(cell + HP_ESP_IV));
+	hp_append(&shaper->acking, &tunnel->acking);
+}
+
+static void take_short(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const uint8_t *cell,
+		       bool newest)
+{
+	shaper->counters.short_cells_received++;
+	hp_window_mark(&tunnel->packets, hp_get64(cell + HP_ESP_IV));
+	if (cell[HP_ESP_HEAD] == HP_GOODBYE) {
+		shaper->counters.tunnels_lost++;
+		hp_tunnel_down(shaper, tunnel, false);
+	} else if (newest && tunnel->up) {
+		hp_filler_take_credit(shaper->filler, tunnel->index, cell + HP_CREDIT);
+	}
+}
+
+void hp_packet_take(struct hp_shaper *shaper, const struct hp_path *path, uint8_t *packet,
+		    size_t length)
+{
+	bool is_short = length == PACER_SHORT_CELL, newest;
+	struct hp_tunnel *tunnel;
+	struct hp_ack ack;
+
+	if (length < PACER_SHORT_CELL || length > PACER_CELL_MAX || length % 4) {
+		shaper->counters.junk_packets++;
+		return;
+	}
+	if (!hp_get32(packet)) {
+		hp_greeting_read(shaper, path, packet, length);
+		return;
+	}
+	tunnel = authenticate(shaper, path, packet, length);
+	if (!tunnel)
+		return;
+	tunnel->heard_at = shaper->now;
+	newest = hp_get64(packet + HP_ESP_IV) >= tunnel->packets.top;
+	if (newest && hp_is_server(tunnel))
+		follow(shaper, tunnel, path);
+	hp_wire_read_ack(packet, is_short, tunnel->session->next_packet, &ack);
+	hp_recovery_ack(shaper, tunnel, &ack);
+	if (is_short)
+		take_short(shaper, tunnel, packet, newest);
+	else
+		take_full(shaper, tunnel, packet);
+}

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The shaper's memory, its commands, and the order of work in an epoch. */
+#include "shaper.h"
+
+struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_limits *limits,
+				   const struct hp_host *host)
+{
+	struct hp_shaper *shaper = hp_carve(arena, 1, sizeof(*shaper));
+	size_t session_size = HP_CONTEXTS_PER_SESSION * hp_align(host->cipher->context_size);
+	uint32_t flow_count = hp_flow_count(limits), i;
+	uint32_t timers = HP_TIMERS_PER_TUNNEL * limits->tunnels + HP_TIMERS_PER_FLOW * flow_count;
+	struct hp_tunnel *tunnels = hp_carve(arena, limits->tunnels, sizeof(*tunnels));
+	uint8_t *contexts = hp_carve(arena, 2 * limits->tunnels, session_size);
+	struct hp_flow *flows = hp_carve(arena, flow_count, sizeof(*flows));
+	struct hp_slot *slots = hp_carve(arena, limits->in_flight, sizeof(*slots));
+	struct hp_timer **heap = hp_carve(arena, 1 + timers, sizeof(*heap));
+	struct pacer_class *classes = hp_carve(arena, 2 * limits->classes, sizeof(*classes));
+	struct hp_table key_ids, flow_ids;
+
+	hp_table_carve(&key_ids, arena, limits->tunnels);
+	hp_table_carve(&flow_ids, arena, flow_count);
+	if (!shaper)
+		return NULL;
+	shaper->limits = *limits;
+	shaper->host = *host;
+	shaper->next_epoch = HP_NEVER;
+	shaper->tunnels = tunnels;
+	shaper->flows = flows;
+	shaper->slots = slots;
+	shaper->heap = heap;
+	key_ids.multiplier = flow_ids.multiplier = hp_shaper_multiplier(shaper);
+	shaper->key_ids = key_ids;
+	shaper->flow_ids = flow_ids;
+	shaper->schedules[0].classes = classes;
+	shaper->schedules[1].classes = classes + limits->classes;
+	shaper->live = &shaper->schedules[0];
+	for (i = 0; i < limits->tunnels; i++) {
+		tunnels[i].index = i;
+		tunnels[i].control.tunnel = tunnels[i].cover.tunnel = &tunnels[i];
+		tunnels[i].sessions[0].contexts = contexts + 2 * i * session_size;
+		tunnels[i].sessions[1].contexts = contexts + (2 * i + 1) * session_size;
+	}
+	for (i = 0; i < flow_count; i++)
+		hp_append(&shaper->free_flows, &flows[i].member);
+	return shaper;
+}
+
+uint64_t hp_shaper_multiplier(struct hp_shaper *shaper)
+{
+	uint8_t random[8];
+
+	hp_random(shaper, random, sizeof(random));
+	return hp_get64(random) | 1;
+}
+
+void hp_shaper_join(struct hp_shaper *shaper, struct hp_filler *filler)
+{
+	shaper->filler = filler;
+}
+
+void hp_shaper_destroy(struct hp_shaper *shaper)
+{
+	uint32_t i;
+
+	for (i = 0; i < shaper->limits.tunnels; i++) {
+		hp_session_end(shaper, &shaper->tunnels[i].sessions[0]);
+		hp_session_end(shaper, &shaper->tunnels[i].sessions[1]);
+	}
+	hp_wipe(shaper->tunnels, shaper->limits.tunnels * sizeof(*shaper->tunnels));
+	hp_wipe(shaper->host.seed, sizeof(shaper->host.seed));
+}
+
+static void set_time(struct hp_shaper *shaper, uint64_t epoch)
+{
+	shaper->epoch = hp_max(shaper->epoch, epoch);
+	shaper->now = shaper->epoch * shaper->host.epoch_ns;
+}
+
+enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
+				    struct pacer_command *command)
+{
+	uint32_t i;
+
+	/* Asking for figures changes nothing, so it may be done at any time. */
+	if (command->op == PACER_OP_COUNTERS) {
+		hp_zero(command->body, sizeof(command->body));
+		command->counters.open = shaper->counters;
+		return PACER_OK;
+	}
+	if (command->op == PACER_OP_TUNNEL) {
+		if (command->tunnel.tunnel >= shaper->limits.tunnels)
+			return PACER_BAD_VALUE;
+		hp_tunnel_status(shaper, &command->tunnel);
+		return PACER_OK;
+	}
+	set_time(shaper, epoch);
+	shaper->next_epoch = hp_min(shaper->next_epoch, shaper->epoch);
+	switch (command->op) {
+	case PACER_OP_BEGIN:
+	case PACER_OP_SHAPE:
+	case PACER_OP_CLASSES:
+	case PACER_OP_COMMIT:
+		return hp_schedule_command(shaper, command);
+	case PACER_OP_PEER:
+		return hp_tunnel_configure(shaper, &command->peer);
+	case PACER_OP_STOP:
+		for (i = 0; i < shaper->limits.tunnels; i++)
+			hp_tunnel_remove(shaper, &shaper->tunnels[i]);
+		return PACER_OK;
+	default:
+		return PACER_BAD_COMMAND;
+	}
+}
+
+void hp_shaper_receive(struct hp_shaper *shaper, uint64_t epoch, const struct hp_path *path,
+		       uint8_t *packet, size_t length)
+{
+	set_time(shaper, epoch);
+	hp_packet_take(shaper, path, packet, length);
+}
+
+unsigned int hp_shaper_prepare(struct hp_shaper *shaper, uint64_t epoch, struct hp_packet *packets,
+			       uint8_t *buffer)
+{
+	set_time(shaper, epoch);
+	shaper->due_epoch = hp_min(shaper->next_epoch, shaper->epoch);
+	shaper->batch = packets;
+	shaper->batch_end = buffer;
+	shaper->batch_count = 0;
+	hp_filler_poll(shaper->filler);
+	hp_timers_run(shaper);
+	hp_parts_admit(shaper);
+	hp_batch_build(shaper);
+	return shaper->batch_count;
+}
+
+void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch)
+{
+	uint64_t next = HP_NEVER;
+
+	set_time(shaper, epoch);
+	/* A late release moves later cells just as a late batch does. */
+	if (hp_exchanges_release(shaper) || shaper->batch_count)
+		shaper->counters.late_batches += shaper->epoch > shaper->due_epoch;
+	shaper->counters.batches += shaper->batch_count != 0;
+	shaper->batch_count = 0;
+	if (shaper->sending.first || shaper->acking.first || shaper->greeting.first)
+		next = 0;
+	else if (shaper->timers)
+		next = (shaper->heap[1]->when + shaper->host.epoch_ns - 1) / shaper->host.epoch_ns;
+	shaper->next_epoch = hp_max(next, shaper->epoch + 1);
+}
+
+uint64_t hp_shaper_next_epoch(const struct hp_shaper *shaper)
+{
+	return shaper->next_epoch;
+}
+
+const struct pacer_public_counters *hp_shaper_counters(const struct hp_shaper *shaper)
+{
+	return &shaper->counters;
+}

@@ -1,0 +1,319 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The life of a tunnel: its peer, coming up with terms, keeping alive, and going down. */
+#include "shaper.h"
+
+#define STOCK_TIMEOUT_MS 30000
+#define STOCK_KEEPALIVE_MS 3000
+#define STOCK_REKEY_LOG2 24
+
+#define CLIENT_TICK (250 * HP_MS)
+#define SERVER_TICK HP_SECOND
+#define SILENCE (2 * HP_SECOND)	     /* without progress, before a client shakes hands again */
+#define PATIENCE (10 * HP_SECOND)    /* that connections wait for a tunnel that is down */
+#define REFUSAL_REST (5 * HP_SECOND) /* before a server that we turned down is tried again */
+
+static void send_control(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint8_t kind)
+{
+	struct hp_part part = { .start = shaper->now, .cells = 1, .kind = kind };
+
+	hp_source_stop(shaper, &tunnel->control);
+	hp_source_start(shaper, &tunnel->control, &part);
+}
+
+/* How long slots have been outstanding with none acknowledged. */
+static uint64_t stuck_for(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+{
+	return tunnel->recovery.slots.first ? shaper->now - tunnel->recovery.progress_at : 0;
+}
+
+bool hp_tunnel_silent(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+{
+	return stuck_for(shaper, tunnel) >= SILENCE;
+}
+
+static void client_tick(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	uint64_t now = shaper->now;
+
+	if (tunnel->session && !tunnel->recovery.slots.first &&
+	    now - tunnel->heard_at >= tunnel->peer.keepalive_ms * HP_MS)
+		send_control(shaper, tunnel, HP_PING);
+	/* The old session stays meanwhile: if only the path was down, no flow is lost. */
+	if ((!tunnel->session || hp_tunnel_silent(shaper, tunnel)) &&
+	    now >= tunnel->next_hello_at) {
+		tunnel->next_hello_at = now + (2 * CLIENT_TICK << hp_min(tunnel->hellos++, 2));
+		hp_append(&shaper->greeting, &tunnel->greeting);
+	}
+	if (!tunnel->up && (tunnel->refusal || now - tunnel->down_at >= PATIENCE))
+		hp_filler_abandon(shaper->filler, tunnel->index);
+}
+
+static void HP_INDIRECT tick(struct hp_shaper *shaper, struct hp_timer *timer)
+{
+	struct hp_tunnel *tunnel = hp_container(timer, struct hp_tunnel, tick);
+	uint64_t quiet = hp_max(shaper->now - tunnel->heard_at, stuck_for(shaper, tunnel));
+
+	if (tunnel->session && quiet >= tunnel->peer.timeout_ms * HP_MS) {
+		shaper->counters.tunnels_lost++;
+		hp_tunnel_down(shaper, tunnel, true);
+	}
+	if (!hp_is_server(tunnel)) {
+		client_tick(shaper, tunnel);
+		hp_timer_set(shaper, timer, shaper->now + CLIENT_TICK, tick);
+	} else if (tunnel->session) {
+		hp_timer_set(shaper, timer, shaper->now + SERVER_TICK, tick);
+	}
+}
+
+void hp_tunnel_down(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool goodbye)
+{
+	struct hp_flow *flow;
+
+	if (!tunnel->session)
+		return;
+	hp_filler_down(shaper->filler, tunnel->index);
+	hp_recovery_stop(shaper, tunnel);
+	while ((flow = hp_first(&tunnel->flows, struct hp_flow, member)))
+		hp_flow_free(shaper, flow);
+	hp_source_stop(shaper, &tunnel->control);
+	hp_source_stop(shaper, &tunnel->cover);
+	hp_timer_stop(shaper, &tunnel->grid);
+	hp_unlink(&tunnel->sending);
+	hp_unlink(&tunnel->acking);
+	hp_unlink(&tunnel->releasing);
+	if (goodbye) {
+		tunnel->leaving = tunnel->session;
+		hp_append(&shaper->acking, &tunnel->acking);
+	} else {
+		hp_session_end(shaper, tunnel->session);
+	}
+	if (tunnel->up)
+		tunnel->down_at = shaper->now;
+	tunnel->session = NULL;
+	tunnel->up = false;
+}
+
+void hp_tunnel_refuse(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t refusal)
+{
+	hp_tunnel_down(shaper, tunnel, true);
+	tunnel->refusal = refusal;
+	tunnel->next_hello_at = shaper->now + REFUSAL_REST;
+}
+
+/* Terms can change under running flows, as long as these two stay. */
+static bool compatible(const struct hp_terms *old, const struct hp_terms *new)
+{
+	return old->mode == new->mode && !old->burst_us == !new->burst_us;
+}
+
+static void apply_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	const struct hp_terms *terms = &tunnel->terms;
+	uint32_t payload = tunnel->cell - PACER_CELL_OVERHEAD;
+	struct hp_stream_terms told = {
+		.payload = payload,
+		.request_bytes = hp_terms_request_cells(terms) * payload,
+		.reply_bytes = terms->reply_cells * payload,
+		.cover = terms->mode == PACER_MODE_COVER,
+		.reset = terms->flags & PACER_SHAPE_RESET,
+	};
+
+	hp_filler_terms(shaper->filler, tunnel->index, &told);
+	tunnel->cover.spacing_ns = hp_is_server(tunnel) ? terms->down_ns : terms->up_ns;
+	if (tunnel->up)
+		return;
+	tunnel->up = true;
+	tunnel->refusal = PACER_REFUSAL_NONE;
+	tunnel->grid_at = shaper->now;
+	if (told.cover)
+		hp_cover_start(shaper, tunnel);
+	else
+		hp_exchanges_start(shaper, tunnel);
+}
+
+/* Brings a server's tunnel in line with its shape. */
+void hp_tunnel_reshape(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	const struct hp_terms *terms = &shaper->live->shapes[tunnel->peer.shape].terms;
+
+	if (!tunnel->session || (tunnel->up && hp_equal(terms, &tunnel->terms, sizeof(*terms))))
+		return;
+	if (tunnel->up && !compatible(&tunnel->terms, terms)) {
+		hp_tunnel_down(shaper, tunnel, true);
+		return;
+	}
+	tunnel->terms = *terms;
+	tunnel->terms_version++;
+	send_control(shaper, tunnel, HP_TERMS);
+	apply_terms(shaper, tunnel);
+}
+
+void hp_tunnel_take_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t version,
+			  const uint8_t *body)
+{
+	const struct pacer_peer *peer = &tunnel->peer;
+	struct hp_terms old = tunnel->terms, *terms = &tunnel->terms;
+	enum pacer_refusal refusal;
+
+	if (hp_is_server(tunnel) || version <= tunnel->terms_version)
+		return;
+	tunnel->terms_version = version;
+	hp_terms_read(terms, body);
+	refusal = hp_terms_check(shaper, terms, tunnel->cell, false);
+	if (tunnel->up && !compatible(&old, terms))
+		refusal = PACER_REFUSAL_TERMS;
+	else if (peer->max_part_cells && hp_terms_part_cells(terms) > peer->max_part_cells)
+		refusal = PACER_REFUSAL_PART;
+	else if (terms->closest_ns < peer->min_spacing_ns)
+		refusal = PACER_REFUSAL_RATE;
+	if (refusal)
+		hp_tunnel_refuse(shaper, tunnel, refusal);
+	else
+		apply_terms(shaper, tunnel);
+}
+
+void hp_tunnel_activate(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+			struct hp_session *session, uint64_t rtt)
+{
+	tunnel->session = session;
+	tunnel->offered = NULL;
+	tunnel->heard_at = shaper->now;
+	tunnel->terms_version = 0;
+	tunnel->last_flow_id = 0;
+	hp_zero(&tunnel->packets, sizeof(tunnel->packets));
+	hp_zero(&tunnel->slots, sizeof(tunnel->slots));
+	hp_recovery_start(shaper, tunnel, rtt);
+	shaper->counters.handshakes++;
+	if (hp_is_server(tunnel)) {
+		hp_timer_set(shaper, &tunnel->tick, shaper->now + SERVER_TICK, tick);
+		hp_tunnel_reshape(shaper, tunnel);
+	} else {
+		send_control(shaper, tunnel, HP_PING);
+	}
+}
+
+void hp_tunnel_remove(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	if (!tunnel->role)
+		return;
+	hp_tunnel_down(shaper, tunnel, true);
+	hp_timer_stop(shaper, &tunnel->tick);
+	hp_unlink(&tunnel->greeting);
+	if (tunnel->offered)
+		hp_session_end(shaper, tunnel->offered);
+	if (hp_is_server(tunnel))
+		hp_table_remove(&shaper->key_ids, &tunnel->node);
+	hp_wipe(tunnel->handshake_key, sizeof(tunnel->handshake_key));
+	hp_wipe(tunnel->master_key, sizeof(tunnel->master_key));
+	tunnel->offered = NULL;
+	tunnel->hello_open = false;
+	tunnel->role = PACER_ROLE_NONE;
+	hp_filler_role(shaper->filler, tunnel->index, PACER_ROLE_NONE);
+}
+
+static void install(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		    const struct pacer_peer *peer, uint64_t key_id)
+{
+	const struct hp_cipher *cipher = shaper->host.cipher;
+
+	hp_derive(cipher, peer->key, "pacer 1 handshake", NULL, 0, tunnel->handshake_key,
+		  PACER_KEY_BYTES);
+	hp_derive(cipher, peer->key, "pacer 1 master", NULL, 0, tunnel->master_key,
+		  PACER_KEY_BYTES);
+	if (key_id != tunnel->key_id)
+		tunnel->timestamp = 0;
+	tunnel->key_id = key_id;
+	tunnel->role = peer->role;
+	tunnel->cell = shaper->limits.cell;
+	tunnel->down_at = tunnel->next_hello_at = shaper->now;
+	tunnel->hellos = tunnel->refusal = 0;
+	tunnel->terms = (struct hp_terms){ 0 };
+	hp_filler_role(shaper->filler, tunnel->index, peer->role);
+	if (hp_is_server(tunnel))
+		hp_table_add(&shaper->key_ids, &tunnel->node, key_id);
+	else
+		hp_timer_set(shaper, &tunnel->tick, shaper->now, tick);
+}
+
+static bool peer_valid(const struct hp_shaper *shaper, const struct pacer_peer *peer)
+{
+	if (peer->role == PACER_ROLE_SERVER)
+		return peer->shape < shaper->live->shape_count;
+	return peer->role == PACER_ROLE_CLIENT && peer->endpoint < PACER_ENDPOINTS_MAX &&
+	       peer->server.port && peer->rekey_log2 <= HP_REKEY_MAX &&
+	       (!peer->rekey_log2 || peer->rekey_log2 >= HP_REKEY_MIN);
+}
+
+enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pacer_peer *peer)
+{
+	struct hp_tunnel *tunnel, *holder;
+	uint8_t key_id[8];
+
+	if (peer->tunnel >= shaper->limits.tunnels || (peer->role && !peer_valid(shaper, peer)))
+		return PACER_BAD_VALUE;
+	tunnel = &shaper->tunnels[peer->tunnel];
+	if (!peer->role) {
+		hp_tunnel_remove(shaper, tunnel);
+		return PACER_OK;
+	}
+	hp_derive(shaper->host.cipher, peer->key, "pacer 1 key id", NULL, 0, key_id,
+		  sizeof(key_id));
+	holder = hp_table_find(&shaper->key_ids, hp_get64(key_id));
+	if (peer->role == PACER_ROLE_SERVER && holder && holder != tunnel)
+		return PACER_KEY_IN_USE;
+	if (peer->role != tunnel->role || hp_get64(key_id) != tunnel->key_id) {
+		hp_tunnel_remove(shaper, tunnel);
+		install(shaper, tunnel, peer, hp_get64(key_id));
+	}
+	tunnel->peer = *peer;
+	hp_wipe(tunnel->peer.key, sizeof(tunnel->peer.key));
+	tunnel->peer.timeout_ms = peer->timeout_ms ?: STOCK_TIMEOUT_MS;
+	tunnel->peer.keepalive_ms = peer->keepalive_ms ?: STOCK_KEEPALIVE_MS;
+	tunnel->peer.rekey_log2 = peer->rekey_log2 ?: STOCK_REKEY_LOG2;
+	if (hp_is_server(tunnel))
+		hp_tunnel_reshape(shaper, tunnel);
+	else
+		tunnel->path =
+			(struct hp_path){ .remote = peer->server, .endpoint = peer->endpoint };
+	return PACER_OK;
+}
+
+static uint32_t state_of(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+{
+	if (!tunnel->session)
+		return tunnel->role ? PACER_STATE_DOWN : PACER_STATE_UNUSED;
+	if (!tunnel->up)
+		return PACER_STATE_JOINING;
+	return hp_tunnel_silent(shaper, tunnel) ? PACER_STATE_SILENT : PACER_STATE_UP;
+}
+
+void hp_tunnel_status(const struct hp_shaper *shaper, struct pacer_tunnel_status *status)
+{
+	const struct hp_tunnel *tunnel = &shaper->tunnels[status->tunnel];
+	const struct hp_terms *terms = hp_is_server(tunnel)
+					       ? &shaper->live->shapes[tunnel->peer.shape].terms
+					       : &tunnel->terms;
+
+	*status = (struct pacer_tunnel_status){
+		.tunnel = tunnel->index,
+		.role = tunnel->role,
+		.state = state_of(shaper, tunnel),
+		.refusal = tunnel->refusal,
+		.peer = tunnel->path.remote,
+		.unanswered_hellos = tunnel->hellos,
+		.cell = tunnel->cell,
+		.mode = terms->mode,
+		.flags = terms->flags,
+		.grid_us = terms->grid_us,
+		.request_cells = hp_terms_request_cells(terms),
+		.part_cells = hp_terms_part_cells(terms),
+		.spacing_ns = terms->closest_ns,
+		.down_ns = terms->down_ns,
+		.up_ns = terms->up_ns,
+		.burst_us = terms->burst_us,
+		.rtt_us = tunnel->recovery.rtt / HP_US,
+		.window = tunnel->recovery.window,
+		.cells_sent = tunnel->cells_sent,
+		.cells_received = tunnel->cells_received,
+	};
+}
