@@ -203,6 +203,7 @@ class GuestAttach(Structure):
         ("fd", c_int32),
         ("core", c_uint32),
         *_all(c_uint64, "memory_left flows_left cells_per_epoch_left memory"),
+        *_all(c_int32, "region_fd bell_fd"),
     ]
 
 

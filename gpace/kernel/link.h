@@ -7,7 +7,7 @@
 
 struct gpace_link;
 
-/* Both may sleep, and run in the controller's process. No two calls on one link overlap. */
+/* All may sleep. The first two run in the controller's process, one at a time. */
 struct gpace_link_ops {
 	/*
 	 * Runs a command, in kernel memory, and leaves HyPace's answer in it. Minus errno means
@@ -16,6 +16,8 @@ struct gpace_link_ops {
 	int (*command)(struct gpace_link *link, struct pacer_command *command);
 	/* Detaches, and frees the region. Once it returns, nothing may wake the link. */
 	void (*close)(struct gpace_link *link);
+	/* May be NULL. Runs after a wake, before the rings are read, and may overlap a command. */
+	void (*acknowledge)(struct gpace_link *link);
 };
 
 /* Filled in when the link is opened. */

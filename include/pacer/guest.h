@@ -46,6 +46,9 @@ struct pacer_guest_attach {
 	uint64_t flows_left;
 	uint64_t cells_per_epoch_left;
 	uint64_t memory; /* back: what the limits cost */
+	/* gpace.ko with hypaced: see GPACE_IOC_REGION. */
+	int32_t region_fd;
+	int32_t bell_fd;
 };
 
 /*

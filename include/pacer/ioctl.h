@@ -40,7 +40,15 @@ struct gpace_indicator {
  */
 #define GPACE_CONTROL_DEVICE "/dev/gpace-control"
 
-/* Fails only with EFAULT or EINTR. All else, a wrong version too, is in the command's result. */
+/* Fails with EFAULT or ENOMEM. All else, a wrong version too, is in the command's result. */
 #define GPACE_IOC_COMMAND _IOWR(0xb8, 0x41, struct pacer_command)
+
+/*
+ * Makes a newly opened control node into a region, which hypaced can map, and which takes no
+ * command. The kernel can't receive descriptors, so the controller takes the first two steps of
+ * link.h itself, and then attaches another open node with fd, region_fd and bell_fd. It fails with
+ * EFAULT, EPROTONOSUPPORT, EINVAL for limits out of range, ENOMEM, or EBUSY if the file is in use.
+ */
+#define GPACE_IOC_REGION _IOW(0xb8, 0x42, struct pacer_limits)
 
 #endif
