@@ -8,11 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from . import abi, limits
+from . import abi, limits, module
 from .config import Config
 from .control import Control, Gone, Refused
 from .errors import InputError, PacerError
-from .settings import Engine
 from .units import MS, US
 
 NATIVE = Path(__file__).parent / "_native"
@@ -83,8 +82,19 @@ class DaemonControl(Control):
         self._socket.close()
 
 
-def _start_gpace(stack: ExitStack, engine: Engine) -> Control:
-    arguments = ["--no-priority"] if engine.priority == 0 else []
+def _uses_module(config: Config) -> bool:
+    if config.engine.gpace == "gpaced":
+        return False
+    obstacle = module.obstacle()
+    if obstacle and config.engine.gpace == "module":
+        raise PacerError(f"can't use the module: {obstacle}")
+    return not obstacle
+
+
+def _start_gpace(stack: ExitStack, config: Config) -> Control:
+    if _uses_module(config):
+        return module.ModuleControl()
+    arguments = ["--no-priority"] if config.engine.priority == 0 else []
     return DaemonControl(stack.enter_context(_daemon("gpaced", "--control-fd", arguments)))
 
 
@@ -122,11 +132,10 @@ def _reach_hypace(stack: ExitStack, config: Config) -> socket.socket:
 
 def _attach(stack: ExitStack, config: Config, wanted: abi.Limits) -> Control:
     with _reach_hypace(stack, config) as link:
-        control = _start_gpace(stack, config.engine)
+        control = _start_gpace(stack, config)
         stack.callback(control.close)
-        request = abi.GuestAttach(wanted, abi.Link.HYPACED, fd=link.fileno())
         try:
-            control.call(abi.Op.ATTACH, request, link.fileno())
+            control.attach(abi.GuestAttach(wanted), link)
         except Refused as refused:
             raise _explain(refused, wanted) from None
     return control
@@ -152,14 +161,15 @@ def attached(config: Config) -> Iterator[Backend]:
     """Yield an engine that is sized for `config`, and has no shapes or peers yet."""
     private = not config.engine.hypaced
     epoch_ns = config.engine.epoch or STOCK_EPOCH_NS
-    wanted = limits.size(config, epoch_ns, private)
+    sparse = not _uses_module(config)
+    wanted = limits.size(config, epoch_ns, private, sparse)
     if private:
         limits.check(config, wanted, epoch_ns)
     with ExitStack() as stack:
         control = _attach(stack, config, wanted)
         # A provider's epoch is known only now, and a longer one needs more cells.
         epoch_ns = control.host().epoch_ns
-        needed = limits.size(config, epoch_ns, private)
+        needed = limits.size(config, epoch_ns, private, sparse)
         if needed.cells_per_epoch > wanted.cells_per_epoch:
             stack.close()
             control, wanted = _attach(stack, config, needed), needed

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import socket
 import threading
 from abc import ABC, abstractmethod
 from typing import TypeVar
@@ -72,6 +73,11 @@ class Control(ABC):
     def call(self, op: abi.Op, body: Body, fd: int | None = None) -> Body:
         """Return the body with its answer filled in."""
         return type(body).from_buffer_copy(self.run(op, bytes(body), fd))
+
+    def attach(self, request: abi.GuestAttach, link: socket.socket) -> None:
+        """To the hypaced at the other end of `link`, which the caller may then close."""
+        request.link, request.fd = abi.Link.HYPACED, link.fileno()
+        self.call(abi.Op.ATTACH, request, link.fileno())
 
     def host(self) -> abi.HostStatus:
         return self.call(abi.Op.HOST, abi.HostStatus())

@@ -42,17 +42,18 @@ def _classes(config: Config) -> int:
     return sum(len(schedule.classes) for schedule in config.schedules)
 
 
-def size(config: Config, epoch_ns: int, private: bool) -> abi.Limits:
+def size(config: Config, epoch_ns: int, private: bool, sparse: bool = True) -> abi.Limits:
     """Leave room for reloads, and on a client for whatever its server will ask.
 
-    A private engine's unused memory and budget cost nothing, so it gets plenty of both.
+    A private engine's unused memory and budget cost nothing, so it gets plenty of both. The
+    module's region is the exception: it is not sparse, and all of it takes memory.
     """
     engine, peers = config.engine, len(config.peers)
     tunnels = engine.tunnels or 2 * peers + ((64 if private else 8) if config.listen else 0)
     classes = 2 * _classes(config) + ((16384 if private else 1024) if config.listen else 0)
 
     pool = max(
-        (256 if private else 16) * MIB,
+        ((256 if sparse else 64) if private else 16) * MIB,
         (4 if private else 2) * pool_for(_largest_part(config), config.cell),
         peers * (256 << 10),
     )

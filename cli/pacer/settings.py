@@ -28,6 +28,12 @@ def _parse_pool(text: str) -> int:
     return size
 
 
+def _parse_gpace(text: str) -> str:
+    if text not in ("module", "gpaced"):
+        raise ValueError(f"{text!r} is no GPace; choose module or gpaced")
+    return text
+
+
 @dataclass(frozen=True)
 class Engine:
     """Where the engine runs and what it reserves. A change needs a restart."""
@@ -37,6 +43,9 @@ class Engine:
     )
     hypaced: Path | None = _setting(
         Path, "SOCKET", "attach to a provider's hypaced (default: start a private one)"
+    )
+    gpace: str | None = _setting(
+        _parse_gpace, "WHICH", "module or gpaced (default: the module, if it is loaded and allowed)"
     )
     flows: int | None = _setting(whole(1, abi.FLOWS_MAX), "N", "the most open flows")
     tunnels: int | None = _setting(
