@@ -49,6 +49,7 @@ class Client:
     shape: str
     services: tuple[int, ...]
     source: Address | None = None
+    timeout: int | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Config:
     services: Mapping[int, Service] = field(default_factory=dict)
     clients: tuple[Client, ...] = ()
     servers: tuple[Server, ...] = ()
+    server_cell: int = abi.CELL_STOCK  # what a client has learned from its server
 
     @property
     def peers(self) -> tuple[Peer, ...]:
@@ -87,7 +89,7 @@ class Config:
 
     @property
     def cell(self) -> int:
-        return self.engine.cell or next((s.cell for s in self.schedules), abi.CELL_STOCK)
+        return self.engine.cell or next((s.cell for s in self.schedules), self.server_cell)
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.origin}: {message}")
@@ -205,7 +207,7 @@ def _service(table: Table) -> Service:
 
 
 def _client(table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]) -> Client:
-    table.allow(("key", "shape", "services", "source"))
+    table.allow(("key", "shape", "services", "source", "timeout"))
     name = _name(table)
     chosen = table.get("shape", str.lower) or (next(iter(shapes)) if len(shapes) == 1 else "")
     if chosen not in shapes:
@@ -219,6 +221,7 @@ def _client(table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Se
         chosen,
         tuple(allowed if "services" in table else services),
         table.get("source", lambda text: Address(ip_address(text.strip()))),
+        table.get("timeout", settings.parse_timeout),
     )
 
 

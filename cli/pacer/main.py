@@ -10,6 +10,7 @@ from .errors import EXIT_FAILED, PacerError
 # Name and summary. Only the module of the command that runs is imported.
 COMMANDS = {
     # Tunnels
+    "demo": "fetch real files directly and through a tunnel, and draw both",
     "genkey": "print a new key for one client",
     "serve": "accept tunnels, and pass their flows to a server",
     "connect": "open a tunnel, and pass local connections through it",

@@ -42,7 +42,7 @@ def _refusal(status: abi.TunnelStatus) -> str:
     rate = format_rate(shape.rate_of(status.spacing_ns, status.cell))
     part = f"its parts have up to {status.part_cells:,} cells"
     reasons = {
-        abi.Refusal.CELL: f"its cells have {status.cell} bytes; use --cell {status.cell}",
+        abi.Refusal.CELL: f"its cells have {status.cell} bytes, more than our --cell",
         abi.Refusal.PART: f"{part}, which is past --max-part; raise that to accept it",
         abi.Refusal.RATE: f"it sends at {rate}, which is past --max-rate; raise that to accept it",
         abi.Refusal.MEMORY: f"{part} ({format_size(status.part_cells * status.cell)}); "
@@ -89,6 +89,11 @@ class Monitor:
             was, status = self._status(tunnel, peer), control.tunnel(tunnel)
             self._tunnels[tunnel] = peer.name, status
             self._log_tunnel(peer, was, status)
+
+    def refused_cell(self) -> int | None:
+        """The size of a server's cells, if they are larger than the engine accepts."""
+        statuses = [status for _, status in self._tunnels.values()]
+        return max((s.cell for s in statuses if s.refusal == abi.Refusal.CELL), default=None)
 
     def flush(self) -> None:
         """Log the departures that the rate limit has held back, before stopping."""

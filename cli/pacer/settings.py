@@ -16,6 +16,9 @@ from .textfile import Table
 from .units import MS, SECOND, US, argument, parse_rate, parse_size, time_within, whole
 
 POOL_MIN, POOL_MAX = abi.BLOCKS_MIN * abi.BLOCK, abi.BLOCKS_MAX * abi.BLOCK
+TIMEOUT_HELP = "silence after which a peer's flows are reset (default: 30s)"
+
+parse_timeout = time_within(100 * MS, 86400 * SECOND)
 
 
 def _setting(parse: Callable[[str], Any], metavar: str, text: str) -> Any:
@@ -95,9 +98,7 @@ class Terms:
     keepalive: int | None = _setting(
         time_within(10 * MS, 3600 * SECOND), "TIME", "silence before a cell is sent (default: 3s)"
     )
-    timeout: int | None = _setting(
-        time_within(100 * MS, 86400 * SECOND), "TIME", "silence that resets flows (default: 30s)"
-    )
+    timeout: int | None = _setting(parse_timeout, "TIME", TIMEOUT_HELP)
     rekey_log2: int | None = _setting(whole(8, 30), "N", "a key seals 2^N packets (default: 24)")
 
 

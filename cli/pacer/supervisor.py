@@ -7,9 +7,11 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from . import backend, instances, keys
+from . import abi, backend, instances, keys
 from .config import Config
 from .directory import Directory
 from .errors import EXIT_DONE, PacerError
@@ -147,16 +149,22 @@ class Supervisor:
         _warn(config)
         return {"summary": summary}
 
-    def run(self) -> None:
+    def run(self) -> int | None:
+        """Return None when told to stop, or the size of cell to begin again with."""
+        config = self._tenant.config
+        follows_server = len(config.peers) == 1 and not config.listen and not config.engine.cell
         due = time.monotonic() + QUICK_POLL
         while True:
             for key, _ in self._selector.select(max(0, due - time.monotonic())):
                 if key.data is None:
                     self._finish()
-                    return
+                    return None
                 key.data()
             if time.monotonic() >= due:
                 self._monitor.poll()
+                cell = self._monitor.refused_cell()
+                if follows_server and cell and cell <= abi.CELL_MAX:
+                    return cell
                 if self._metrics:
                     self._latest = self._report()
                 due = time.monotonic() + (POLL if self._monitor.is_settled else QUICK_POLL)
@@ -167,11 +175,19 @@ class Supervisor:
             self._monitor.flush()
 
 
+def _with_cell(load: Callable[[], Config], cell: int) -> Config:
+    return replace(load(), server_cell=cell)
+
+
 def run(command: str, load: Callable[[], Config]) -> int:
     """`load` reads the configuration, now and at each reload."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a flow takes a descriptor
-    with ExitStack() as stack:
-        Supervisor(stack, command, load).run()
-    return EXIT_DONE
+    while True:
+        with ExitStack() as stack:
+            cell = Supervisor(stack, command, load).run()
+        if cell is None:
+            return EXIT_DONE
+        say(f"starting again with the server's cells of {cell} bytes")
+        load = partial(_with_cell, load, cell)

@@ -160,6 +160,7 @@ class Tenant:
             command = abi.Peer(tunnel, key=tuple(peer.key.secret))
             if isinstance(peer, Client):
                 command.role, command.shape = abi.Role.SERVER, self._shapes[peer.shape]
+                command.timeout_ms = (peer.timeout or 0) // MS
             else:
                 terms = peer.terms
                 command.role, command.server = abi.Role.CLIENT, peer.peer.pack()

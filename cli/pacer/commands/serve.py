@@ -57,6 +57,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="begin each connection with a PROXY v2 header that names the client",
     )
+    parser.add_argument(
+        "--timeout",
+        type=argument(settings.parse_timeout),
+        metavar="TIME",
+        help=settings.TIMEOUT_HELP,
+    )
 
     group = parser.add_argument_group("shape")
     one = group.add_mutually_exclusive_group(required=True)
@@ -120,7 +126,7 @@ def configure(args: argparse.Namespace) -> Config:
         {name: _shape(args)},
         services,
         tuple(
-            Client(client, Key.load(path), name, tuple(services))
+            Client(client, Key.load(path), name, tuple(services), timeout=args.timeout)
             for client, path in _key_files(args.key).items()
         ),
     ).checked()

@@ -1,10 +1,12 @@
-"""A UDP relay on loopback that records what an observer of the wire would see."""
+"""Relays on loopback that record what an observer of the wire would see."""
 
 import select
 import socket
 import struct
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, Self
 
 SO_TIMESTAMPNS = 35  # the socket module lacks it
@@ -72,3 +74,27 @@ class Relay:
                 self._back.sendto(data, self.server)
         elif self._client and self.passes(packet):
             self._front.sendto(data, self._client)
+
+
+@contextmanager
+def tapped(server_port: int, packets: list[Packet]) -> Iterator[int]:
+    """Pass one TCP connection to a server, and record each piece of it. Yields the port to call."""
+
+    def copy(listener: socket.socket) -> None:
+        with (
+            suppress(OSError),
+            listener.accept()[0] as client,
+            socket.create_connection(("127.0.0.1", server_port)) as server,
+        ):
+            for side in (client, server):
+                side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while True:
+                source = select.select([client, server], [], [])[0][0]
+                if not (data := source.recv(1 << 16)):
+                    return
+                packets.append(Packet(time.time(), source is client, len(data)))
+                (server if source is client else client).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=copy, args=[listener], daemon=True).start()
+        yield listener.getsockname()[1]
