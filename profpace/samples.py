@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pacer import abi, eventlog
+from pacer.config import DIRECTORY_SERVICE
 from pacer.errors import InputError
 from pacer.eventlog import Kind
 
@@ -111,7 +112,9 @@ def _whole_exchanges(events: Events) -> Events:
     """
     gaps = np.cumsum(events["kind"] == Kind.DROPPED)
     order = np.argsort(events["flow"], kind="stable")
-    order = order[events["flow"][order] > 0]
+    # Flow 0 is no flow, and the list of published names is Pacer's own traffic.
+    listing = (events["kind"] == Kind.OPEN) & (events["value"] == DIRECTORY_SERVICE)
+    order = order[~np.isin(events["flow"][order], [0, *events["flow"][listing].tolist()])]
     events, gaps = events[order], gaps[order]
     if not len(events):
         return events

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 
 from . import abi, textfile
@@ -13,6 +14,7 @@ MAX_CLASSES = abi.CLASSES_MAX
 MAX_CLASS_ID = 2**32 - 1
 MAX_TIME_NS = abi.TIME_US_MAX * US
 MAX_SPACING_NS = 4 * SECOND
+STOCK = ("lan", "wan", "video")
 OVERFLOWS = ("continue", "reset")
 
 
@@ -84,6 +86,9 @@ class Schedule:
 
 
 def load(path: Path) -> Schedule:
+    """Where no file has the name, it may be that of a stock schedule, such as wan."""
+    if path.name in STOCK and not path.exists():
+        path = Path(str(resources.files("pacer") / "schedules" / f"{path.name}.toml"))
     return _read(textfile.read_toml(path))
 
 

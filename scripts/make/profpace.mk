@@ -50,5 +50,9 @@ bench-cluster: build
 	@$(APT) $(CORPORA)
 	scripts/bench-cluster
 
+bench-web bench-video: build nginx-module apache-module
+	@$(APT) python3.11-doc memcached openssl wrk
+	PYTHONPATH=tests scripts/$@
+
 CHECKS += check-profpace
 TESTS += test-profpace

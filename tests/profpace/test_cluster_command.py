@@ -1,20 +1,12 @@
 """`pacer cluster`, `--update` and `pacer check`, as a tenant runs them."""
 
-import csv
 import gzip
 import os
 import tomllib
 
 import pytest
 
-
-def rows(path):
-    with path.open(newline="", errors="surrogateescape") as file:
-        return list(csv.DictReader(file))
-
-
-def classes(out):
-    return {row["name"]: int(row["class"]) for row in rows(out / "classes.csv")}
+from support.sites import classes_in, rows
 
 
 def schedules(out):
@@ -41,7 +33,7 @@ def site(tmp_path, out, command):
 
 
 def test_a_folder_gets_classes_and_a_map(site, out, command):
-    assert classes(out) == {"a": 1, "b": 1, "c": 2, "d": 2, "e/f": 3, "g": 3}
+    assert classes_in(out) == {"a": 1, "b": 1, "c": 2, "d": 2, "e/f": 3, "g": 3}
     lines = (out / "classes.map").read_text().splitlines()
     assert lines[0] == "pacer-map 1 unknown 3"
     assert "3 /e/f" in lines
@@ -52,7 +44,7 @@ def test_names_come_back_unchanged(tmp_path, out, command):
     names = [" lead", 'q"uote', "a,b", "semi;colon", "$x", "é", "new\nline", os.fsdecode(b"\xff")]
     fill(tmp_path / "<i>", dict.fromkeys(names, 10))
     command("cluster", tmp_path / "<i>", "--min-size", 2, "-o", out)
-    assert set(classes(out)) == set(names)
+    assert set(classes_in(out)) == set(names)
     assert "<i>" not in (out / "report.html").read_text()
     command("check", tmp_path / "<i>", out, "--strict")
 
@@ -64,7 +56,7 @@ def test_classes_follow_the_bytes_that_are_served(tmp_path, out, command):
     (www / "app.js.gz").write_bytes(gzip.compress((www / "app.js").read_bytes()))
     command("cluster", www, "--min-size", 2, "-o", out, "--gzip", 6, "--precompressed")
     small, large = ["plain.html", "small.bin", "app.js"], ["large.bin", "noise.html"]
-    assert classes(out) == dict.fromkeys(small, 1) | dict.fromkeys(large, 2)
+    assert classes_in(out) == dict.fromkeys(small, 1) | dict.fromkeys(large, 2)
 
 
 def test_links_are_followed_but_loops_and_the_output_are_not(site, command):
@@ -73,18 +65,18 @@ def test_links_are_followed_but_loops_and_the_output_are_not(site, command):
     (site / "broken").symlink_to("nowhere")
     for _ in range(2):
         printed = command("cluster", site, "--min-size", 2, "-o", site / "out")
-        assert set(classes(site / "out")) == {"a", "b", "c", "d", "e/f", "g", "alias/f"}
+        assert set(classes_in(site / "out")) == {"a", "b", "c", "d", "e/f", "g", "alias/f"}
     assert "--update avoids that" in printed
 
 
 def test_an_outgrown_page_fails_the_check_and_its_class_grows(site, out, command):
-    before = classes(out)
+    before = classes_in(out)
     with (out / "site.toml").open("a") as file:
         file.write('delay = "77ms"\n')
     fill(site, {"a": 90_000})
     assert "'a' has 90,000 bytes" in command("check", site, out, status=1)
     command("cluster", site, "-o", out, "--update")
-    assert classes(out) == before
+    assert classes_in(out) == before
     assert schedules(out)["class"]["3"]["delay"] == "77ms"
     command("check", site, out)
 
@@ -96,7 +88,7 @@ def test_new_pages(site, out, command):
     fill(site, {"huge": 900_000})
     assert "'huge' is new and has 900,000 bytes" in command("check", site, out, status=1)
     command("cluster", site, "-o", out, "--update")
-    assert (classes(out)["new"], classes(out)["huge"]) == (2, 3)
+    assert (classes_in(out)["new"], classes_in(out)["huge"]) == (2, 3)
     command("check", site, out, "--strict")
 
 
@@ -104,7 +96,7 @@ def test_a_class_that_shrank_fails_the_check_and_joins_another(site, out, comman
     (site / "b").unlink()
     assert "class 1 is down to 1 of the 2" in command("check", site, out, status=1)
     command("cluster", site, "-o", out, "--update")
-    assert classes(out) == {"a": 2, "c": 2, "d": 2, "e/f": 3, "g": 3}
+    assert classes_in(out) == {"a": 2, "c": 2, "d": 2, "e/f": 3, "g": 3}
 
 
 @pytest.mark.parametrize(
@@ -121,7 +113,7 @@ def test_lists_read_alike_however_they_were_saved(tmp_path, out, command, text):
     assert "23,900% at worst" in command(
         "cluster", tmp_path / "sizes.csv", "--min-size", 2, "-o", out
     )
-    assert set(classes(out)) == {"é,1", "b"}
+    assert set(classes_in(out)) == {"é,1", "b"}
 
 
 @pytest.mark.parametrize(
@@ -181,7 +173,7 @@ def test_videos_of_a_cluster_have_one_sequence_of_classes(tmp_path, out, command
     command("cluster", source, "--min-size", 2, "-o", out, *options)
     before = shapes(out)
     assert before["a"] == before["b"] != before["c"] == before["d"]
-    assert classes(out)["a/low/2.m4s"] == classes(out)["b/low/2.m4s"]
+    assert classes_in(out)["a/low/2.m4s"] == classes_in(out)["b/low/2.m4s"]
     command("check", source, out, "--strict")
 
     write_videos(source, library | {"a": [10, 500], "e": [90, 80, 70, 60, 50]})
@@ -224,7 +216,7 @@ def test_a_dash_folder(tmp_path, out, command):
         (www / video / "v.mpd").write_text(MANIFEST.format(*parts))
     command("cluster", www, "--min-size", 3, "-o", out)
     others = ["a/v.mpd", "b/v.mpd", "c/v.mpd", "b/v.mpd.pad/hd/3", "c/v.mpd.pad/hd/3"]
-    assert set(classes(out)) == {*numbered, *timed, *listed, *others}
+    assert set(classes_in(out)) == {*numbered, *timed, *listed, *others}
     assert len({tuple(shape) for shape in shapes(out).values()}) == 1
 
     (www / "c/v.mpd").write_text(MANIFEST.format("", "<BaseURL>z</BaseURL><SegmentBase/>"))

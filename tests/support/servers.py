@@ -108,10 +108,10 @@ def certificate(folder):
 
 
 @contextmanager
-def nginx(folder, root=PYTHON_DOCS, main="", server=""):
+def nginx(folder, root=PYTHON_DOCS, main="", http_block="", server=""):
     """Debian's nginx. Yields its ports http, https (TLS 1.3) and h2, and its cert.
 
-    `main` goes at the top of the configuration, and `server` in the server block.
+    `main` goes at the top of the configuration, and the others in their blocks.
     """
     folder.mkdir(exist_ok=True)
     http, https, h2 = free_ports(3)
@@ -129,6 +129,7 @@ def nginx(folder, root=PYTHON_DOCS, main="", server=""):
             access_log off;
             keepalive_requests 1000000;
             {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
+            {http_block}
             server {{
                 listen 127.0.0.1:{http};
                 listen 127.0.0.1:{https} ssl;
