@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pacer import units
 from pacer.errors import InputError
 
 from . import formats, models, summary
@@ -32,11 +33,14 @@ def add_input(parser: argparse.ArgumentParser) -> None:
         help="a folder for each label, Wang-style files, a tar archive of either, or a WFlib .npz",
     )
     group = parser.add_argument_group("reading traces")
-    group.add_argument(
-        "--client",
-        metavar="ADDRESS[:PORT]",
-        help="the client's end in captures (default: inferred)",
-    )
+    ends = group.add_mutually_exclusive_group()
+    for end in "client", "server":
+        ends.add_argument(
+            f"--{end}",
+            type=units.argument(formats.End.parse),
+            metavar="ADDRESS[:PORT]",
+            help=f"the {end}'s end in captures (default: inferred)",
+        )
     group.add_argument(
         "--mtu",
         type=within(int, 576, 1 << 20),
@@ -53,8 +57,7 @@ def add_input(parser: argparse.ArgumentParser) -> None:
 
 
 def load(args: argparse.Namespace) -> Dataset:
-    client = formats.Client.parse(args.client) if args.client else None
-    options = formats.CaptureOptions(client, args.mtu, args.cell_size)
+    options = formats.CaptureOptions(args.client, args.server, args.mtu, args.cell_size)
     return formats.load(args.traces, options, args.unmonitored)
 
 
@@ -105,13 +108,20 @@ def run_audit(dataset: Dataset, args: argparse.Namespace, control: bool = True) 
 
 
 def show(
-    result: Audit, dataset: Dataset, title: str, args: argparse.Namespace, **extra: object
+    result: Audit,
+    dataset: Dataset,
+    title: str,
+    args: argparse.Namespace,
+    note: str = "",
+    **extra: object,
 ) -> None:
-    print(json.dumps(result.as_json() | extra) if args.json else summary.text(result))
+    """`note` is added to the text and to the report, and `extra` to the JSON."""
+    text = f"{summary.text(result)}\n\n{note}".rstrip()
+    print(json.dumps(result.as_json() | extra) if args.json else text)
     if args.report:
         from . import report  # matplotlib takes a second to import
 
         try:
-            args.report.write_text(report.html(result, dataset, title), "utf-8", "replace")
+            args.report.write_text(report.html(result, dataset, title, note), "utf-8", "replace")
         except OSError as error:
             raise InputError(f"--report {args.report}: {error.strerror}") from error

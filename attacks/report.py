@@ -52,7 +52,7 @@ def _image(svg: bytes, description: str, style: str = "") -> str:
     return f'<img class="{style}" alt="{escape(description)}" src="{source}">'
 
 
-def html(audit: Audit, dataset: Dataset, title: str) -> str:
+def html(audit: Audit, dataset: Dataset, title: str, note: str = "") -> str:
     names = list(audit.labels)
     page = [
         HEAD,
@@ -62,6 +62,7 @@ def html(audit: Audit, dataset: Dataset, title: str) -> str:
         _tag("h1", f"Verdict: {audit.verdict}"),
         f"<ul>{''.join(_tag('li', reason) for reason in audit.reasons)}</ul>",
         _tag("p", MEANING[audit.verdict]),
+        *(_tag("p", line) for line in note.splitlines()),
         "</header>",
         _tag("p", summary.sample(audit)),
         _tag("p", summary.sensitivity(audit)),

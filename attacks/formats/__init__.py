@@ -13,12 +13,12 @@ from pacer.errors import InputError
 from ..progress import progress
 from ..trace import UNMONITORED, Dataset, Trace
 from . import capture, pcap, text, wflib
-from .capture import CaptureOptions, Client
+from .capture import CaptureOptions, End
 
 __all__ = [
     "FORMATS",
     "CaptureOptions",
-    "Client",
+    "End",
     "file_name",
     "load",
     "new_folder",

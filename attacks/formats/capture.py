@@ -22,8 +22,8 @@ MAX_TRAIN = 1 << 20
 
 
 @dataclass(frozen=True)
-class Client:
-    """The client's end, as far as the user named it."""
+class End:
+    """One end of the traffic, as far as the user named it."""
 
     address: Address | None = None
     port: int | None = None
@@ -39,9 +39,7 @@ class Client:
                 raise ValueError(port)
             return cls(ip_address(host.strip("[]")) if host else None, int(port))
         except ValueError:
-            raise InputError(
-                f"--client {text}: expected an address, address:port, [address]:port or :port"
-            ) from None
+            raise ValueError(f"{text!r} is not ADDRESS, ADDRESS:PORT or :PORT") from None
 
     def matches(self, address: Address, port: int | None) -> bool:
         return self.address in (None, address) and self.port in (None, port)
@@ -49,7 +47,8 @@ class Client:
 
 @dataclass(frozen=True)
 class CaptureOptions:
-    client: Client | None = None
+    client: End | None = None
+    server: End | None = None  # for when the client's address or port varies
     mtu: int = 1500
     cell_size: int | None = None  # of UDP payloads in a train, where the capture doesn't show it
 
@@ -79,20 +78,21 @@ def _by_conversation(headers: list[Header]) -> list[int]:
     return [UP if openers[frozenset(pair)][1] == pair[0] else DOWN for pair in ends]
 
 
-def _directions(packets: Packets, client: Client | None) -> Ints:
+def _directions(packets: Packets, options: CaptureOptions) -> Ints:
     """Up, down, or 0 for a packet that is not the client's."""
     guesses = _by_conversation(packets.headers)
-    if client is None:
+    end, sign = (options.server, DOWN) if options.server else (options.client, UP)
+    if end is None:
         votes: Counter[Address] = Counter()
         counts = np.bincount(packets.group, minlength=len(guesses)).tolist()
         for header, guess, count in zip(packets.headers, guesses, counts, strict=True):
             votes[header.source if guess == UP else header.destination] += count
-        client = Client(votes.most_common(1)[0][0])
+        end = End(votes.most_common(1)[0][0])
     directions = []
     for header, guess in zip(packets.headers, guesses, strict=True):
-        sends = client.matches(header.source, header.source_port)
-        receives = client.matches(header.destination, header.destination_port)
-        directions.append(guess if sends and receives else sends - receives)
+        sends = end.matches(header.source, header.source_port)
+        receives = end.matches(header.destination, header.destination_port)
+        directions.append(guess if sends and receives else sign * (sends - receives))
     return np.array(directions)[packets.group]
 
 
@@ -139,10 +139,10 @@ def read(data: bytes, name: str, options: CaptureOptions) -> Trace:
     if not len(packets.frame):
         raise InputError(f"{name}: the capture holds no IP packets; check the capture filter")
     sizes, origin = _split_trains(frames, packets, options)
-    sizes = sizes * _directions(packets, options.client)[origin]
+    sizes = sizes * _directions(packets, options)[origin]
     nanoseconds = frames.nanoseconds[packets.frame][origin][sizes != 0]
     if not len(nanoseconds):
-        raise InputError(f"{name}: no packet is from or to the client; check --client")
+        raise InputError(f"{name}: no packet has that address; check --client or --server")
     return Trace.of((nanoseconds - nanoseconds.min()) / NANO, sizes[sizes != 0])
 
 

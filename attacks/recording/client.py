@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import subprocess
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from pacer.errors import PacerError
@@ -35,35 +36,46 @@ class HttpClient:
             connection.sock = tls.wrap_socket(connection.sock, server_hostname=url.host)
         return connection
 
-    def __call__(self, visit: Visit) -> int:
-        """Return the bytes of the bodies."""
+    @contextlib.contextmanager
+    def visit(self) -> Iterator[Callable[[Url], int]]:
+        """Yield a function that fetches a URL, and returns the bytes of its body."""
         connections: dict[tuple[bool, str, int], http.client.HTTPConnection] = {}
-        received = 0
-        try:
-            for url in visit:
-                origin = url.secure, url.host, url.port
+
+        def fetch(url: Url) -> int:
+            origin = url.secure, url.host, url.port
+            try:
                 # http.client would reconnect by itself, straight to the host and without TLS.
                 if origin not in connections or connections[origin].sock is None:
                     connections[origin] = self._connect(url)
-                connections[origin].request("GET", url.target)
-                reply = connections[origin].getresponse()
-                # Error pages look alike, and would pass any audit.
-                if reply.status >= 300:
-                    raise PacerError(
-                        f"{url.text}: the server answered {reply.status}; list only URLs that"
-                        " answer with their content"
-                    )
-                while block := reply.read(1 << 20):
-                    received += len(block)
-                if reply.length:
-                    raise http.client.IncompleteRead(b"", reply.length)
-        except (OSError, http.client.HTTPException) as error:
-            host, port = self.address(url)
-            raise PacerError(f"{url.text}: fetching from {host}:{port} failed: {error!r}") from None
+                return _get(connections[origin], url)
+            except (OSError, http.client.HTTPException) as error:
+                host, port = self.address(url)
+                raise PacerError(f"{url.text}: no answer from {host}:{port}: {error}") from None
+
+        try:
+            yield fetch
         finally:
             for connection in connections.values():
                 connection.close()
-        return received
+
+    def __call__(self, visit: Visit) -> int:
+        with self.visit() as fetch:
+            return sum(map(fetch, visit))
+
+
+def _get(connection: http.client.HTTPConnection, url: Url) -> int:
+    connection.request("GET", url.target)
+    reply = connection.getresponse()
+    # Error pages look alike, and would pass any audit.
+    if reply.status >= 300:
+        raise PacerError(
+            f"{url.text}: the server answered {reply.status}; list only URLs that answer with"
+            " their content"
+        )
+    received = sum(map(len, iter(lambda: reply.read(1 << 20), b"")))
+    if reply.length:
+        raise http.client.IncompleteRead(b"", reply.length)
+    return received
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ COMMANDS = {
     # Attacks
     "audit": "test whether labelled traces give away their labels",
     "record": "fetch a list of URLs many times, and save labelled captures",
+    "verify": "record through a running tunnel, audit it, and check its counters",
     "convert": "write a set of traces in another format",
 }  # type: dict[str, str]
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from pacer.attacks import formats
-from pacer.attacks.formats import CaptureOptions, Client, packets, pcap
+from pacer.attacks.formats import CaptureOptions, End, packets, pcap
 from pacer.errors import InputError
 from support.data import data_path
 from support.traces import run, unshaped
@@ -97,9 +97,9 @@ def test_the_client_is_inferred_or_named():
         udp(CLIENT, SERVER, (50000, 443), bytes(10)),
     )
     assert sizes(data) == [-128, 38]
-    assert sizes(data, client=Client.parse("10.0.0.2")) == [128, -38]
+    assert sizes(data, client=End.parse("10.0.0.2")) == [128, -38]
     with pytest.raises(InputError, match="test: no packet .* --client"):
-        sizes(data, client=Client.parse("[::1]:80"))
+        sizes(data, client=End.parse("[::1]:80"))
 
 
 def test_on_loopback_ports_tell_the_ends_apart():
@@ -107,7 +107,8 @@ def test_on_loopback_ports_tell_the_ends_apart():
         udp(CLIENT, CLIENT, (50001, 50000), bytes(10)), udp(CLIENT, CLIENT, (50000, 50001), b"")
     )
     assert sizes(data) == sizes(gzip.compress(data)) == [38, -28]
-    assert sizes(data, client=Client.parse(":50000")) == [-38, 28]
+    assert sizes(data, client=End.parse(":50000")) == [-38, 28]
+    assert sizes(data, server=End.parse("10.0.0.1:50001")) == [-38, 28]
 
 
 @pytest.mark.parametrize("form", formats.FORMATS)

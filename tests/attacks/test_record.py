@@ -1,4 +1,4 @@
-"""`pacer record`, against a plain web server on loopback."""
+"""`pacer record` and `pacer verify`, against a web server on loopback."""
 
 import json
 import os
@@ -7,10 +7,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from pacer import counters
 from pacer.attacks import formats
 from pacer.attacks.recording import urls
 from pacer.errors import InputError
 from support.traces import run
+from support.tunnel import Tunnel
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="capturing needs root")
 
@@ -91,3 +93,47 @@ def test_an_error_page_stops_the_recording_and_loses_nothing(tmp_path, capsys, s
     status, _, errors = run(capsys, "record", tmp_path / "urls", "-o", tmp_path / "out")
     assert status == 1 and "/fails: the server answered 404" in errors
     assert len(formats.load(tmp_path / "out")) == 1
+
+
+SCHEDULE = '[default]\ngrid = "20ms"\ndecide = "30ms"\ndelay = "40ms"\ncells = 16\n'
+
+
+def verify(tmp_path, capsys, sizes, *flags):
+    (tmp_path / "urls").write_text("".join(f"http://pages.test/{size}\n" for size in sizes))
+    return run(capsys, "verify", tmp_path / "urls", "--json", *flags)
+
+
+def allowing_all_but(name):
+    """A busy machine causes most kinds of departure."""
+    return [f"--allow={each.name}" for each in counters.DEPARTURES if each.name != name]
+
+
+@needs_root
+def test_verify_passes_pages_that_fit_their_class(tmp_path, capsys, site):
+    with Tunnel(tmp_path, site, schedule=SCHEDULE):
+        flags = ["--repeat=16", "--duration=300ms", "--alpha=1e-3", *allowing_all_but(None)]
+        status, result, _ = verify(tmp_path, capsys, (100, 18000), *flags, "-o", tmp_path / "out")
+    assert (status, result["verdict"]) == (0, "no-leak-found")
+    assert result["passed"] and result["server_counters_seen"]
+    sizes = {abs(size) for trace in formats.load(tmp_path / "out").traces for size in trace.sizes}
+    assert sizes == {1440 + 28, 128 + 28}
+
+
+@needs_root
+def test_verify_fails_on_a_departure_that_the_audit_cannot_see(tmp_path, capsys, site):
+    with Tunnel(tmp_path, site, schedule=SCHEDULE):
+        flags = ["--repeat=2", *allowing_all_but("overflows")]
+        status, result, _ = verify(tmp_path, capsys, (100, 60000), *flags)
+    assert (status, result["verdict"], result["passed"]) == (1, "inconclusive", False)
+    assert result["departures"]["server"]["overflows"] > 0
+
+
+@needs_root
+def test_verify_refuses_fetches_that_miss_the_tunnel(tmp_path, capsys, site):
+    status, _, errors = verify(tmp_path, capsys, (1, 2))
+    assert status == 1 and "no tunnel" in errors
+    with Tunnel(tmp_path, site, "--cover", "1mbit"):
+        status, _, errors = verify(
+            tmp_path, capsys, (9000, 9001), "--repeat=1", "--connect-to", site
+        )
+    assert status == 1 and "did not go through the tunnel" in errors
