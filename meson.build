@@ -82,6 +82,22 @@ foreach name, sources : {
 endforeach
 endif
 
+# Builds of hypaced with a planted fault, which the attacks must find. They are never installed.
+if get_option('tests')
+  foreach fault, symbol : {'unmasked': 'hd_await_boundary', 'early_release': 'hp_filler_take'}
+    executable(
+      'hypaced-' + fault,
+      hypaced_sources,
+      'tests/attacks' / fault + '.c',
+      c_args: hypace_linux_args,
+      include_directories: [abi_include, hypace_core_include, hypace_linux_include],
+      dependencies: dependency('threads'),
+      link_args: '-Wl,--wrap=' + symbol,
+      link_with: hypace_host,
+    )
+  endforeach
+endif
+
 install_subdir(
   'cli/pacer',
   install_dir: package_dir,

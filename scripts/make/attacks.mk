@@ -1,6 +1,13 @@
-.PHONY: check-attacks test-attacks tensorflow
+.PHONY: attack-tools tensorflow check-attacks test-attacks reproduce bench-attacks
 
 QUICK_ATTACKS := tests/attacks/test_formats.py
+WANG := $(or $(PACER_DATA),../shared/data)/traces/wang14_20x90.tar.xz
+# Classifiers for `make reproduce`, and further flags, such as the names of experiments.
+MODELS ?= kfp,cnn
+REPRODUCE ?=
+
+attack-tools: build nginx-module
+	@$(APT) curl iproute2 openssl procps python3.11-doc tcpdump util-linux
 
 tensorflow: build
 	@$(PIP) --no-compile 'tensorflow-cpu>=2.16'
@@ -8,10 +15,18 @@ tensorflow: build
 check-attacks: build
 	$(PYTEST) $(QUICK_ATTACKS)
 
-test-attacks: tensorflow
-	@$(APT) tcpdump curl
+# On so little data, TensorFlow's threads only wait for each other.
+test-attacks: attack-tools tensorflow
 	TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
 		$(PYTEST) tests/attacks $(addprefix --ignore=,$(QUICK_ATTACKS))
+
+reproduce: attack-tools tensorflow
+	PYTHONPATH=scripts:tests python -m reproduce --model $(MODELS) $(REPRODUCE)
+
+# Undefended traces leak, so the audit's status is 1.
+bench-attacks: tensorflow
+	scripts/bench-load $(WANG)
+	pacer audit $(WANG) --model all || test $$? = 1
 
 CHECKS += check-attacks
 TESTS += test-attacks

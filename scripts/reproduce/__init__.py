@@ -1,0 +1,1 @@
+"""The experiments of Documentation/attack-results.md, on real traffic through the real daemons."""

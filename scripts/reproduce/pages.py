@@ -1,0 +1,79 @@
+"""Which page of one class did a closed-loop client fetch? And are planted leaks found?"""
+
+import csv
+
+import numpy as np
+
+from pacer.attacks.recording.session import Plan
+from pacer.attacks.trace import DOWN, Dataset, Trace
+from support.servers import PYTHON_DOCS
+
+from .lab import HIDDEN, Lab, cluster, judge, load, url
+
+LARGEST = 200_000
+# A reply then lasts three grid steps, so a client that could react early would be seen to.
+SPACING = "400us"
+STYLESHEET = "_static/pygments.css"
+WINDOW = 0.005
+
+
+def _one_class(folder, count):
+    """Put all pages up to LARGEST in one class, and choose some from all over it."""
+    names = [*(path.relative_to(PYTHON_DOCS) for path in PYTHON_DOCS.rglob("*.html")), STYLESHEET]
+    sizes = sorted(((PYTHON_DOCS / name).stat().st_size, str(name)) for name in names)
+    sizes = [(size, name) for size, name in sizes if size <= LARGEST]
+    with (folder / "sizes.csv").open("w") as file:
+        csv.writer(file).writerows([("name", "bytes"), *(row[::-1] for row in sizes)])
+    plan = cluster(folder / "sizes.csv", folder, SPACING, "--min-size", len(sizes))
+    pages = [row for row in sizes if row[1] != STYLESHEET]
+    chosen = [pages[index] for index in np.linspace(0, len(pages) - 1, count).astype(int)]
+    return plan, {f"{size}-{name.replace('/', '_')}": url(name) for size, name in chosen}
+
+
+def record_pages(run, shaped):
+    count, repeat = (2, 20) if run.small else (4, 20) if shaped == "early-release" else (20, 25)
+    with Lab(run, f"pages-{shaped}") as lab:
+        (plan, pages), engine = _one_class(lab.folder, count), []
+        if shaped == "early-release":
+            engine = lab.hypaced(lab.client, "hypaced-early_release")
+        client = lab.serve(PYTHON_DOCS, None if shaped == "unshaped" else plan, engine)
+
+        def visit(page):
+            # As a browser does: on a second connection, the moment that the page is in.
+            with client.visit() as fetch:
+                return fetch(pages[page]) + client((url(STYLESHEET),))
+
+        seconds = 0.25 if shaped == "unshaped" else 0.6
+        lab.record(
+            visit,
+            pages,
+            Plan(repeat, 0, seconds, tail=0.03 if shaped == "unshaped" else 0.15),
+        )
+
+
+def _one_more_cell(trace):
+    sizes = np.append(trace.sizes, trace.sizes.min())
+    return Trace.of(np.append(trace.times, trace.duration), sizes)
+
+
+def _one_cell_late(trace):
+    times = trace.times.copy()
+    times[np.flatnonzero(trace.sizes * DOWN > 0)[50]] += 30e-6
+    return Trace.of(times, trace.sizes)
+
+
+def judge_pages(run):
+    yield "pages-unshaped", judge(run, "pages-unshaped", load(run, "pages-unshaped"), WINDOW), 0.95
+    shaped = load(run, "pages-pacer")
+    yield "pages-pacer", judge(run, "pages-pacer", shaped, WINDOW), HIDDEN
+    name = "pages-early-release"
+    yield name, judge(run, name, load(run, name), models=["kfp"]), 0.0
+    if run.small:
+        return
+    # These two are written into one page's real captures, so they must show through real noise.
+    for name, plant in ("pages-one-more-cell", _one_more_cell), ("pages-late-cell", _one_cell_late):
+        planted = Dataset.of(
+            (label, plant(trace) if label == shaped.names[0] else trace)
+            for label, trace in shaped.items()
+        )
+        yield name, judge(run, name, planted, models=["kfp"]), 0.0
