@@ -52,11 +52,18 @@ def _warn(config: Config) -> None:
 
 
 class Supervisor:
-    def __init__(self, stack: ExitStack, command: str, load: Callable[[], Config]) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        command: str,
+        load: Callable[[], Config],
+        stop: socket.socket,
+        requests: socket.socket,
+    ) -> None:
         self._load = load
         config = load()
         self._selector = stack.enter_context(selectors.DefaultSelector())
-        self._selector.register(stack.enter_context(_stop_signals()), selectors.EVENT_READ)
+        self._selector.register(stop, selectors.EVENT_READ)
         engine = stack.enter_context(backend.attached(config))
         self._directory = None
         if config.listen:
@@ -76,7 +83,6 @@ class Supervisor:
                 serving = metrics.serving(address, lambda: self._latest, secret)
                 self._metrics[name] = str(stack.enter_context(serving))
 
-        requests = stack.enter_context(instances.listening())
         handlers = {"status": self._status, "reload": self._reload}
         self._selector.register(
             requests, selectors.EVENT_READ, lambda: instances.answer(requests, handlers)
@@ -184,10 +190,11 @@ def run(command: str, load: Callable[[], Config]) -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a flow takes a descriptor
-    while True:
-        with ExitStack() as stack:
-            cell = Supervisor(stack, command, load).run()
-        if cell is None:
-            return EXIT_DONE
-        say(f"starting again with the server's cells of {cell} bytes")
-        load = partial(_with_cell, load, cell)
+    with _stop_signals() as stop, instances.listening() as requests:
+        while True:
+            with ExitStack() as stack:
+                cell = Supervisor(stack, command, load, stop, requests).run()
+            if cell is None:
+                return EXIT_DONE
+            say(f"starting again with the server's cells of {cell} bytes")
+            load = partial(_with_cell, load, cell)

@@ -8,7 +8,7 @@ import socketserver
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,7 +60,8 @@ def tcp_server(handle, host="127.0.0.1", listener=None):
 
         def finish_request(self, connection, _):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            handle(connection)
+            with suppress(ConnectionError):
+                handle(connection)
 
         def shutdown_request(self, connection):
             connection.close()  # with no FIN first, in case `handle` has asked for a reset
