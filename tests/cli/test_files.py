@@ -1,0 +1,98 @@
+"""Keys, event logs, the list of published names, and the folder of running tunnels."""
+
+import os
+import socket
+import subprocess
+
+import pytest
+
+from pacer import directory, eventlog, instances, keys
+from pacer.demo.instance import PACER
+from pacer.errors import InputError, PacerError
+from pacer.eventlog import Event, Kind
+
+EVENTS = [Event(n, 1, 0, n * n, 3, Kind.WRITE, eventlog.SERVER) for n in range(5)]
+
+
+def test_genkey_makes_a_private_file(tmp_path):
+    for name in "ab":
+        with (tmp_path / name).open("w") as file:
+            subprocess.run([*PACER, "genkey"], stdout=file, check=True)
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o600
+    assert len(keys.load(tmp_path / "a")) == 32
+    assert keys.load(tmp_path / "a") != keys.load(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda key: key[:-3], "not a whole key"),
+        (lambda key: key + key, "this has 2"),
+        (lambda key: "", "this has 0"),
+        (lambda key: key.replace("-1:", "-2:"), "upgrade Pacer"),
+        (lambda key: key * 2000, "larger than the limit"),
+    ],
+)
+def test_a_bad_key_is_refused_and_not_shown(tmp_path, spoil, message):
+    key = keys.generate()
+    (tmp_path / "key").write_text(spoil(key))
+    with pytest.raises(InputError, match=message) as raised:
+        keys.load(tmp_path / "key")
+    assert key[-20:-5] not in str(raised.value)
+
+
+def test_a_torn_record_is_left_out_and_written_over(tmp_path):
+    log = tmp_path / "events.log"
+    eventlog.append(log, EVENTS)
+    os.truncate(log, log.stat().st_size - 5)
+    assert list(eventlog.read(log)) == EVENTS[:-1]
+    assert list(map(len, eventlog.chunks(log, 2))) == [64, 64]
+    eventlog.append(log, EVENTS[-1:])
+    assert list(eventlog.read(log)) == EVENTS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"notes of mine, and long enough for a header", "not an event log"),
+        (eventlog.HEADER.pack(eventlog.MAGIC, 2, 32), "upgrade Pacer"),
+        (eventlog.HEADER.pack(eventlog.MAGIC, 1, 0), "damaged"),
+    ],
+)
+def test_another_file_is_neither_read_nor_touched(tmp_path, content, message):
+    (tmp_path / "log").write_bytes(content)
+    for use in (lambda path: list(eventlog.read(path)), eventlog.open_for_append):
+        with pytest.raises(InputError, match=message):
+            use(tmp_path / "log")
+    assert (tmp_path / "log").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "line",
+    [b"", b"\xff", b"[]", b"[" * 9999, b'{"format": 2, "names": {}}', b'{"format": 1, "names": []}']
+    + [directory.encode({"a:1": service}) for service in (-1, 255, "0", True, None)],
+    ids=lambda line: repr(line[-20:]),
+)
+def test_a_servers_list_of_names_is_checked(line):
+    assert directory.decode(directory.encode({"a:1": 254})) == {"a:1": 254}
+    with pytest.raises(ValueError):
+        directory.decode(line)
+
+
+def test_a_dead_tunnels_socket_is_swept(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACER_RUNTIME_DIR", str(tmp_path))
+    with socket.socket(socket.AF_UNIX) as dead:
+        dead.bind("123.sock")
+    assert run("status") == (1, f"pacer: {instances.NONE_RUNNING}\n")
+    assert not list(tmp_path.iterdir())
+    assert run("reload", 123)[0] == 1
+
+
+def test_the_folder_of_running_tunnels_must_be_private(tmp_path, monkeypatch):
+    folder = tmp_path / ("long" * 50)
+    monkeypatch.setenv("PACER_RUNTIME_DIR", str(folder))
+    with instances.listening():
+        assert instances.running() == [os.getpid()]
+    folder.chmod(0o777)
+    with pytest.raises(PacerError, match="others can write"):
+        instances.running()
