@@ -55,7 +55,6 @@ shared_module(
   install_dir: native_dir,
 )
 
-if is_variable('hypace_core')
 subdir('hypace/linux')
 hypace_host = static_library(
   'hypace-host',
@@ -80,6 +79,10 @@ foreach name, sources : {
     install_dir: native_dir,
   )
 endforeach
+
+subdir('hypace/sim')
+if get_option('tests')
+  subdir('tests/engine')
 endif
 
 # Builds of hypaced with a planted fault, which the attacks must find. They are never installed.

@@ -18,10 +18,11 @@ static uint64_t window_of(const struct hp_filler *filler, const struct hp_stream
 {
 	const struct hp_stream_terms *terms = &stream->channel->terms;
 	uint64_t class = hp_serves(stream->channel) ? terms->request_bytes : terms->reply_bytes;
+	uint64_t least = hp_max(HP_LEAST_CREDIT, 2 * class);
+	uint64_t extra = hp_min(FIRST_EXTRA + 4 * stream->got.high, MOST_EXTRA);
 	uint64_t share = pacer_pool_free(&filler->rx) / (2 * (filler->open_streams + 1));
 
-	return hp_max(HP_LEAST_CREDIT, 2 * class) +
-	       hp_min(hp_min(FIRST_EXTRA + 4 * stream->got.high, MOST_EXTRA), share * PACER_BLOCK);
+	return hp_max(least, hp_min(least + extra, share * PACER_BLOCK));
 }
 
 static bool wants_bytes(const struct hp_stream *stream)

@@ -24,6 +24,8 @@
 #define HELLO 1
 #define ANSWER 2
 
+_Static_assert(2 * HP_GREETING_BYTES <= HP_CONTEXT_MAX, "a transcript is a context");
+
 /* Covers the greetings so far, and the size of the packet that bears the last. */
 static void sign(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel,
 		 const uint8_t *hello, const uint8_t *answer, size_t length, uint8_t *mac)

@@ -9,7 +9,6 @@
 #include "shaper.h"
 
 #define BLOCK 16
-#define LABEL_MAX 32
 #define SEALING (HP_CONTEXTS_PER_SESSION - 1)
 
 static void double_block(uint8_t *block)
@@ -53,7 +52,7 @@ void hp_cmac(const struct hp_cipher *cipher, const uint8_t *key, const uint8_t *
 void hp_derive(const struct hp_cipher *cipher, const uint8_t *key, const char *label,
 	       const uint8_t *context, size_t context_length, uint8_t *out, size_t length)
 {
-	uint8_t input[4 + LABEL_MAX + 1 + 2 * HP_GREETING_BYTES + 4], block[BLOCK];
+	uint8_t input[4 + HP_LABEL_MAX + 1 + HP_CONTEXT_MAX + 4], block[BLOCK];
 	size_t used = 4, done;
 
 	do

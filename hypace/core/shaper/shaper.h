@@ -23,6 +23,7 @@
 #include "../door.h"
 #include "../list.h"
 #include "api.h"
+#include "keys.h"
 #include "window.h"
 #include "wire.h"
 
@@ -149,7 +150,8 @@ struct hp_tunnel {
 	struct hp_session *session, *offered, *leaving;
 	struct hp_path path;
 	uint32_t index, role, cell;
-	bool up; /* it has a session, and terms */
+	uint32_t turn; /* cells sent in its present turn */
+	bool up;       /* it has a session, and terms */
 	uint64_t heard_at, cells_sent, cells_received;
 	struct hp_recovery recovery;
 	struct hp_timer tick, loss, grid;
@@ -232,11 +234,6 @@ void hp_timer_stop(struct hp_shaper *shaper, struct hp_timer *timer);
 void hp_timers_run(struct hp_shaper *shaper);
 
 /* keys.c */
-void hp_cmac(const struct hp_cipher *cipher, const uint8_t *key, const uint8_t *message,
-	     size_t length, uint8_t *mac);
-/* A label has at most 32 characters, and a context at most a transcript's length. */
-void hp_derive(const struct hp_cipher *cipher, const uint8_t *key, const char *label,
-	       const uint8_t *context, size_t context_length, uint8_t *out, size_t length);
 void hp_random(struct hp_shaper *shaper, uint8_t *out, size_t length);
 void hp_session_start(struct hp_shaper *shaper, struct hp_session *session);
 void hp_session_end(struct hp_shaper *shaper, struct hp_session *session);

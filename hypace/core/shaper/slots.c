@@ -201,17 +201,21 @@ static void send_slots(struct hp_shaper *shaper, uint32_t budget)
 
 	while (shaper->batch_count < budget &&
 	       (tunnel = hp_first(&shaper->sending, struct hp_tunnel, sending))) {
-		uint32_t end = hp_min(shaper->batch_count + TURN, budget);
 		enum outcome outcome = SENT;
+		bool more;
 
-		while (outcome == SENT && shaper->batch_count < end)
+		for (; outcome == SENT && tunnel->turn < TURN && shaper->batch_count < budget;
+		     tunnel->turn++)
 			outcome = send_full(shaper, tunnel);
 		hp_recovery_arm(shaper, tunnel);
+		more = outcome == SENT && (tunnel->ready.first || tunnel->recovery.lost.first);
+		/* A turn that the budget cut short goes on in the next epoch. */
+		if (more && tunnel->turn < TURN)
+			break;
+		tunnel->turn = 0;
 		hp_unlink(&tunnel->sending);
-		if (outcome == NO_SLOT)
-			hp_append(&starved, &tunnel->sending);
-		else if (outcome == SENT && (tunnel->ready.first || tunnel->recovery.lost.first))
-			hp_append(&shaper->sending, &tunnel->sending);
+		if (more || outcome == NO_SLOT)
+			hp_append(more ? &shaper->sending : &starved, &tunnel->sending);
 	}
 	shaper->counters.full_epochs += shaper->sending.first != NULL;
 	while (starved.first)
