@@ -18,6 +18,8 @@ COMMANDS = {
     "status": "show running tunnels, their cost and their departures",
     "reload": "make running tunnels read their schedules and keys again",
     "invite": "make a new client's key and configuration",
+    "calibrate": "measure the guard and the batch that this machine can keep under load",
+    "doctor": "check this machine and a path, and say what to change",
     # Schedules
     "cluster": "Put documents or videos into the classes that pad least.",
     "profile": "Fit schedules to event logs.",

@@ -57,3 +57,20 @@ def linked_namespaces(mtu=1500):
             side.run(f"ip link set wire mtu {mtu} up")
             side.run("ip link set lo up")
         yield client, server
+
+
+@contextmanager
+def routed_namespaces():
+    """Yield a client's, a router's and a server's. The router has `wire` and `back`."""
+    with linked_namespaces() as (client, router), ExitStack() as stack:
+        server = Namespace(stack, [*router.prefix, "unshare", "--net"], "198.51.100.2")
+        router.run(f"ip link add name back type veth peer name wire netns {server.pid}")
+        router.run("ip address add 198.51.100.1/24 dev back")
+        router.run("ip link set back up")
+        router.run("sysctl net.ipv4.ip_forward=1")
+        server.run(f"ip address add {server.address}/24 dev wire")
+        server.run("ip link set wire gso_max_segs 1 up")
+        server.run("ip link set lo up")
+        server.run("ip route add default via 198.51.100.1")
+        client.run(f"ip route add default via {router.address}")
+        yield client, router, server

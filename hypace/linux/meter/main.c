@@ -19,7 +19,7 @@
 #include "end.h"
 #include "util.h"
 
-#define SETTLE_EPOCHS 300
+#define SETTLE_EPOCHS 60
 #define OPEN_EPOCHS_MAX 100000
 #define ESP_HEADER 16
 

@@ -1,0 +1,7 @@
+.PHONY: test-hypaced
+
+test-hypaced: build
+	@$(APT) iproute2 procps tshark util-linux
+	$(PYTEST) tests/hypaced
+
+TESTS += test-hypaced
