@@ -189,11 +189,11 @@ static void set_up(struct scenario *s, uint64_t open, uint64_t secret, bool chea
 	}
 }
 
-static void run(struct scenario *s)
+static void check_delivery(struct scenario *s)
 {
 	struct sim *sim = s->sim;
 
-	CHECK(sim_finish(sim, 100 * SECOND));
+	CHECK(sim_finish(sim, sim->now));
 	for (size_t i = 0; i < sim->connection_count; i++) {
 		const struct sim_app *apps = sim->connections[i]->apps;
 
@@ -209,8 +209,8 @@ static bool alike(struct scenario *a, struct scenario *b)
 {
 	uint64_t end;
 
-	run(a);
-	run(b);
+	sim_finish(a->sim, 100 * SECOND);
+	sim_finish(b->sim, 100 * SECOND);
 	/* Well past the closing exchanges. */
 	end = (a->sim->now > b->sim->now ? a->sim->now : b->sim->now) + SECOND;
 	sim_run(a->sim, end);
@@ -222,6 +222,8 @@ static void check_pair(struct scenario *a, struct scenario *b)
 {
 	if (!alike(a, b))
 		fail(__FILE__, __LINE__, "LEAK: the traces differ");
+	check_delivery(a);
+	check_delivery(b);
 	EQUAL(departures(a->sim) + departures(b->sim), 0);
 	sim_destroy(a->sim);
 	finish_clean(b->sim);
@@ -259,7 +261,7 @@ TEST(nor_with_any_one_packet_dropped)
 				runs[i].sim->config.context = &victim;
 			}
 			if (!victim) {
-				run(&runs[0]);
+				CHECK(sim_finish(runs[0].sim, 100 * SECOND));
 				packets = runs[0].sim->trace_length;
 			}
 			check_pair(&runs[0], &runs[1]);
@@ -279,6 +281,7 @@ TEST(a_server_that_changes_the_trace_is_counted)
 			CHECK(departures(cheat.sim));
 			differed++;
 		}
+		check_delivery(&cheat);
 		sim_destroy(honest.sim);
 		finish_clean(cheat.sim);
 	}

@@ -1,4 +1,4 @@
-"""Runs the engine's C tests, plain and under the sanitizers, and proves that the leak tests bite."""
+"""Runs the engine's C tests, plain and under the sanitizers, and plants leaks for them to find."""
 
 import os
 import re
@@ -32,43 +32,47 @@ def test_scenario(name):
 LEAKS = {
     "dummies are skipped": (
         "shaper/slots.c",
-        "	source_step(shaper, source);\n",
-        """	if (kind == HP_REPLY && !hp_door_pending(shaper->filler, place.flow) &&
-	    source->left == source->header.cells) {
-		source->flow->out[place.part % HP_PARTS].unacked = 1;
-		source->left = slot->header.cells = 1;
-	}
-	source_step(shaper, source);
-""",
+        "source_step(shaper, source);",
+        """
+        if (kind == HP_REPLY && !hp_door_pending(shaper->filler, place.flow) &&
+        source->left == source->header.cells) {
+        source->flow->out[place.part % HP_PARTS].unacked = 1;
+        source->left = slot->header.cells = 1;
+    }
+    source_step(shaper, source);
+        """,
     ),
     "release is early": (
         "filler/deliver.c",
-        "		hp_credit_consider(filler, stream);\n",
-        """		if (!hp_serves(channel) && end - hp_get16(body + HP_FRAME_LENGTH) == stream->held) {
-			stream->held = end;
-			stream->ends_held |= flags & HP_ENDS;
-			release(filler, stream);
-		}
-""",
+        "hp_credit_consider(filler, stream);",
+        """
+        if (!hp_serves(channel) && end - hp_get16(body + HP_FRAME_LENGTH) == stream->held) {
+            stream->held = end;
+            stream->ends_held |= flags & HP_ENDS;
+            release(filler, stream);
+        }
+        """,
     ),
     "release is not on the grid": (
         "shaper/exchange.c",
-        "		flow->turned |= opens;\n",
-        """		flow->turned |= opens;
-		hp_filler_release(shaper->filler, hp_flow_index(shaper, flow));
-		watch(shaper, flow, true);
-""",
+        "flow->turned |= opens;",
+        """
+        flow->turned |= opens;
+        hp_filler_release(shaper->filler, hp_flow_index(shaper, flow));
+        watch(shaper, flow, true);
+        """,
     ),
     "a lost dummy is not sent again": (
         "shaper/slots.c",
-        "		fill_again(shaper, tunnel, slot, cell);\n",
-        """		fill_again(shaper, tunnel, slot, cell);
-		if (slot->flow && slot->header.kind != HP_CLOSE && !hp_get16(cell + HP_BODY + 12)) {
-			hp_unlink(&slot->link);
-			hp_unlink(&slot->age);
-			return SENT;
-		}
-""",
+        "fill_again(shaper, tunnel, slot, cell);",
+        """
+        fill_again(shaper, tunnel, slot, cell);
+        if (slot->flow && slot->header.kind != HP_CLOSE && !hp_get16(cell + HP_BODY + 12)) {
+            hp_unlink(&slot->link);
+            hp_unlink(&slot->age);
+            return SENT;
+        }
+        """,
     ),
 }
 
