@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -21,9 +22,9 @@ COMMANDS = {
     "calibrate": "measure the guard and the batch that this machine can keep under load",
     "doctor": "check this machine and a path, and say what to change",
     # Schedules
-    "cluster": "Put documents or videos into the classes that pad least.",
-    "profile": "Fit schedules to event logs.",
-    "check": "Fail if content no longer hides in its classes.",
+    "cluster": "put documents or videos into the classes that pad least",
+    "profile": "fit schedules to event logs",
+    "check": "fail if content no longer hides in its classes",
     # Attacks
     "audit": "test whether labelled traces give away their labels",
     "record": "fetch a list of URLs many times, and save labelled captures",
@@ -55,5 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except PacerError as error:
         print(f"pacer: {error}", file=sys.stderr)
         return error.status
+    except BrokenPipeError:
+        # As after `| head`. Python would complain again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_FAILED
     except KeyboardInterrupt:
         return EXIT_FAILED

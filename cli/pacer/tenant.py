@@ -21,7 +21,7 @@ K = TypeVar("K")
 Listener = tuple[Address] | tuple[Address, str, int]
 
 
-def _renumber(old: dict[K, int], keys: Iterable[K], busy: Iterable[int] = ()) -> dict[K, int]:
+def _renumber(old: dict[K, int], keys: Iterable[K], busy: Iterable[int]) -> dict[K, int]:
     """Keys keep their numbers, and new ones take the lowest that are free."""
     keys = list(keys)
     taken = {old[key] for key in keys if key in old} | set(busy)
@@ -91,7 +91,15 @@ class Tenant:
         """All that may be refused comes first, so that a failure leaves things as they were."""
         self.check(config)
         wanted = {(type(peer), peer.name): peer for peer in config.peers}
-        numbers = _renumber({(type(p), p.name): n for n, p in self.peers.items()}, wanted)
+        # No number passes straight to another peer: for a moment, connections would go astray.
+        numbers = _renumber(
+            {(type(p), p.name): n for n, p in self.peers.items()}, wanted, self.peers
+        )
+        if max(numbers.values(), default=0) >= self.limits.tunnels:
+            raise config.error(
+                f"old and new peers together are past the engine's limit of {self.limits.tunnels:,}"
+                " tunnels; remove the old ones in one reload, and add the new in the next"
+            )
         peers = {numbers[key]: peer for key, peer in wanted.items()}
 
         with ExitStack() as undo:
@@ -104,8 +112,7 @@ class Tenant:
 
         # A key may pass from one peer to another, so those that lose theirs go first.
         for tunnel, peer in self.peers.items():
-            now = peers.get(tunnel)
-            if not now or (type(now), now.name, now.key) != (type(peer), peer.name, peer.key):
+            if tunnel not in peers or peers[tunnel].key != peer.key:
                 self.control.call(abi.Op.PEER, abi.Peer(tunnel, abi.Role.NONE))
                 del self._commands[tunnel]
         if shapes is not None:

@@ -6,6 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,7 +67,17 @@ def read_toml(path: Path) -> "Table":
     return parse_toml(read_text(path), path)
 
 
+def _unpasted(text: str) -> str:
+    """Without what copying from a page adds: a code fence, and odd spaces outside strings."""
+    text = re.sub(r"(?m)^ *```\w* *$", "", text)
+    strings_or_space = r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|[\xa0\u2009\u200b\u202f\u3000]"""
+    return re.sub(strings_or_space, lambda match: match[1] or " ", text)
+
+
 def parse_toml(text: str, path: Path) -> "Table":
+    with suppress(RecursionError, ValueError):
+        return Table(tomllib.loads(text), path, text)
+    text = _unpasted(text)
     try:
         return Table(tomllib.loads(text), path, text)
     except (RecursionError, ValueError) as error:

@@ -44,6 +44,7 @@ def test_as_people_save_it(tmp_path, saved):
 def test_as_people_type_it():
     assert schedule.loads(TEXT.upper().replace("_", "-")) == EXPECTED
     assert schedule.loads(TEXT.replace("100us", "100 µs").replace("72", '"72"')) == EXPECTED
+    assert schedule.loads("```toml\n" + TEXT.replace(" =", "\xa0=") + "```") == EXPECTED
     for text in ('overflow = "reset"', '[default]\noverflow = "Reset"'):
         assert schedule.loads(f"format = 1\n{text}").overflow == "reset"
 

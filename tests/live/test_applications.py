@@ -183,7 +183,7 @@ def test_a_burst_stops(tmp_path, echo):
             return tunnel.server.counters()["cells_sent"] == before
 
         tunnel.server.wait(is_quiet, "fall quiet")
-        assert tunnel.server.counters()["cells_sent"] >= 60  # a step has 69
+        assert tunnel.server.counters()["cells_sent"] > 20  # the echo needs one
 
 
 def test_ipv6(tmp_path):

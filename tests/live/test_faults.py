@@ -61,7 +61,7 @@ def test_a_nat_changes_the_port_in_mid_transfer(tmp_path, flags):
         intact = start + read_all(connection) == data
         assert intact
         counters = tunnel.server.counters()
-        assert (counters["migrations"], counters["handshakes"]) == (1, 1)
+        assert (counters["migrations"], counters["tunnels_lost"]) == (1, 0)
 
 
 @pytest.mark.parametrize(

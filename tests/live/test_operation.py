@@ -11,7 +11,7 @@ import pytest
 
 from pacer import backend, counters, eventlog, schedule
 from pacer.demo import site
-from support.servers import dial, free_ports, read_all, read_exactly, tcp_server
+from support.servers import dial, read_all, read_exactly, tcp_server
 from support.traffic import COVER, assert_echoes, assert_port_echoes, curl
 from support.tunnel import POLITE, Tunnel, connect, make_key, pacer, port_of, serve, up
 
@@ -130,10 +130,9 @@ def test_reload_begins_a_log_that_was_moved_away(tmp_path, echo):
 
 def test_an_invited_client_reaches_a_front_end_and_its_backend(tmp_path, echo):
     """The front end is a server and a client at once."""
-    [inner] = free_ports(1)
 
     def ask_the_backend(peer):
-        with dial(inner) as connection:
+        with dial(port_of(front.status()["tunnels"][0]["local"]["0"])) as connection:
             connection.sendall(read_exactly(peer, 5))
             peer.sendall(b"backend: " + read_exactly(connection, 5))
 
@@ -154,7 +153,7 @@ def test_an_invited_client_reaches_a_front_end_and_its_backend(tmp_path, echo):
             [server.db]
             peer = "127.0.0.1:{database.port}"
             key = "db.key"
-            local = "127.0.0.1:{inner}"
+            local = "127.0.0.1:0"
         """)
         with up(config) as front:
             invited = pacer("invite", "ann", "--peer", f"127.0.0.1:{front.port}", cwd=tmp_path)

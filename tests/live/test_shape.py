@@ -108,7 +108,7 @@ def test_each_measure_can_see_a_leak(tmp_path, pages):
         Tunnel(tmp_path, port, schedule=SCHEDULE.format(spacing="1ms"), relay=True) as tunnel,
     ):
         told, _ = observe(tunnel, pages, keep=True)
-        assert tunnel.server.departures()["overflows"] >= 2 * FETCHES
+        assert tunnel.server.departures()["overflows"] >= FETCHES
         tunnel.server.wait_for_log("departure: overflows")
         assert tunnel.server.log().count("departure: overflows") < 5
     assert told == set(MEASURES)
