@@ -14,7 +14,7 @@ from typing import Any
 from .errors import PacerError
 
 FORMAT = 1
-ANSWER_WITHIN = 120  # seconds; a reload may read a million classes
+ANSWER_WITHIN = 120  # seconds: a tenant may have a million classes, or thousands of tunnels
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def ask(pid: int, request: str) -> dict[str, Any] | None:
     """Return None if no such tenant runs. A failure's answer has "error" and "status"."""
     with _folder() as folder, socket.socket(socket.AF_UNIX) as connection:
         path = folder / f"{pid}.sock"
-        connection.settimeout(ANSWER_WITHIN if request == "reload" else 30)
+        connection.settimeout(ANSWER_WITHIN)
         try:
             connection.connect(str(path))
             connection.sendall(json.dumps({"format": FORMAT, "request": request}).encode() + b"\n")

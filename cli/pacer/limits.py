@@ -55,7 +55,7 @@ def size(config: Config, epoch_ns: int, private: bool, sparse: bool = True) -> a
     pool = max(
         ((256 if sparse else 64) if private else 16) * MIB,
         (4 if private else 2) * pool_for(_largest_part(config), config.cell),
-        tunnels * (MIB if private else MIB // 4),  # each has an equal share for requests
+        tunnels * (MIB if private and sparse else MIB // 4),  # each has an equal share
     )
     blocks = min(ceil((engine.memory or pool) / abi.BLOCK), abi.BLOCKS_MAX)
 

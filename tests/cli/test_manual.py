@@ -1,0 +1,32 @@
+"""The manual's examples load, and it leaves no setting or departure out."""
+
+import re
+from pathlib import Path
+
+from pacer import config, counters, schedule, settings
+from support.tunnel import make_key
+
+MANUAL = Path(__file__).parents[2] / "Documentation"
+
+
+def example(page):
+    return re.search(r"```toml\n(.*?)```", (MANUAL / page).read_text(), re.DOTALL)[1]
+
+
+def unmentioned(page, names):
+    return [name for name in names if f"`{name}`" not in (MANUAL / page).read_text()]
+
+
+def test_examples(tmp_path):
+    (tmp_path / "site.toml").write_text(example("schedules.md"))
+    (tmp_path / "pacer.toml").write_text(example("configuration.md"))
+    for name in ("app", "alice", "cache"):
+        make_key(tmp_path / f"{name}.key")
+    [site] = config.load(tmp_path / "pacer.toml").schedules
+    assert (site.default, site.capacity(7)) == (schedule.Timing(), 98_496)
+
+
+def test_nothing_is_left_out():
+    keys = settings.names(settings.Engine) + settings.names(settings.Terms)
+    assert unmentioned("configuration.md", keys) == []
+    assert unmentioned("commands.md", [counter.name for counter in counters.DEPARTURES]) == []
