@@ -124,8 +124,17 @@ class Monitor:
             say(f"warning: can't send cells: {os.strerror(code)}; {cure}")
         if (code := self._guest.log_errno) and self._throttle.allows("log"):
             say(f"warning: can't write {self._tenant.config.log}: {os.strerror(code)}")
-        junk = self._counters["junk_packets"] > before["junk_packets"]
-        if junk and not self._counters["handshakes"] and self._throttle.allows("junk"):
+        risen = {name for name, count in self._counters.items() if count > before[name]}
+        if {"tunnels_lost", "handshakes"} <= risen and self._throttle.allows("displaced"):
+            say(
+                "a tunnel began anew, and its connections were reset; "
+                "if this keeps happening, check that no two clients share a key"
+            )
+        if (
+            "junk_packets" in risen
+            and not self._counters["handshakes"]
+            and self._throttle.allows("junk")
+        ):
             say("packets arrive that no key opens; if they are a peer's, compare the key files")
 
     def _log_tunnel(self, peer: Peer, was: abi.TunnelStatus, now: abi.TunnelStatus) -> None:

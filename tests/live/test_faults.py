@@ -170,6 +170,14 @@ def test_a_wrong_key(tmp_path, echo):
         assert secret not in client.log() + status.stdout
 
 
+def test_two_clients_share_a_key(tmp_path, echo):
+    with (
+        Tunnel(tmp_path, echo, *COVER) as tunnel,
+        connect(tmp_path, tunnel.key, tunnel.server_port),
+    ):
+        tunnel.server.wait_for_log("no two clients share a key")
+
+
 @pytest.mark.parametrize("daemon", ["hypaced", "gpaced"])
 def test_a_daemon_dies(tmp_path, echo, daemon):
     with Tunnel(tmp_path, echo, *COVER) as tunnel, dial(tunnel.port) as cut:

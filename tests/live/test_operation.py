@@ -280,3 +280,23 @@ def test_on_a_providers_hypaced(tmp_path, echo):
         finally:
             os.close(ready)
             hypaced.terminate()
+
+
+def test_reload_to_another_mode_resets_flows_and_goes_on(tmp_path, echo):
+    key, config = make_key(tmp_path / "ann.key"), tmp_path / "pacer.toml"
+    rest = (
+        f'listen = "127.0.0.1:0"\nservice.0.to = "127.0.0.1:{echo}"\nclient.ann.key = "ann.key"\n'
+    )
+    config.write_text(f"{rest}shape.one.learn = true\n{ENGINE}")
+    with (
+        up(config) as server,
+        connect(tmp_path, key, server.port) as client,
+        dial(client.port) as cut,
+    ):
+        assert_echoes(cut)
+        config.write_text(f'{rest}shape.one.cover = "1mbit"\n{ENGINE}')
+        assert pacer("reload", server.pid).returncode == 0
+        with pytest.raises(ConnectionResetError):
+            read_all(cut)
+        client.wait_for_log("is up: cover at 1mbit")
+        assert_port_echoes(client.port)
