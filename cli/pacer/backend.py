@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from . import abi, limits, module
+from . import abi, limits, module, xen
 from .config import Config
 from .control import Control, Gone, Refused
 from .errors import InputError, PacerError
@@ -156,9 +156,25 @@ def _explain(refused: Refused, wanted: abi.Limits) -> PacerError:
     return PacerError("; ".join([refused.reason, *over, "lower the settings, or ask for more"]))
 
 
+def _attach_to_xen(stack: ExitStack, config: Config, grant: xen.Grant) -> Backend:
+    wanted = grant.size(config)
+    control = module.ModuleControl()
+    stack.callback(control.close)
+    try:
+        control.call(abi.Op.ATTACH, abi.GuestAttach(wanted, abi.Link.XEN))
+    except Refused as refused:
+        raise _explain(refused, wanted) from None
+    return Backend(control, wanted, grant.epoch_ns)
+
+
 @contextmanager
 def attached(config: Config) -> Iterator[Backend]:
     """Yield an engine that is sized for `config`, and has no shapes or peers yet."""
+    if grant := xen.find_grant(config, _uses_module(config)):
+        with ExitStack() as stack:
+            yield _attach_to_xen(stack, config, grant)
+        return
+
     private = not config.engine.hypaced
     epoch_ns = config.engine.epoch or STOCK_EPOCH_NS
     sparse = not _uses_module(config)

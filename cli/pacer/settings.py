@@ -37,6 +37,12 @@ def _parse_gpace(text: str) -> str:
     return text
 
 
+def _parse_link(text: str) -> str:
+    if text not in ("xen", "hypaced"):
+        raise ValueError(f"{text!r} is no HyPace; choose xen or hypaced")
+    return text
+
+
 @dataclass(frozen=True)
 class Engine:
     """Where the engine runs and what it reserves. A change needs a restart."""
@@ -49,6 +55,9 @@ class Engine:
     )
     gpace: str | None = _setting(
         _parse_gpace, "WHICH", "module or gpaced (default: the module, if it is loaded and allowed)"
+    )
+    link: str | None = _setting(
+        _parse_link, "WHICH", "xen or hypaced (default: xen, if the module finds HyPace there)"
     )
     flows: int | None = _setting(whole(1, abi.FLOWS_MAX), "N", "the most open flows")
     tunnels: int | None = _setting(
