@@ -81,6 +81,13 @@ foreach name, sources : {
 endforeach
 
 subdir('hypace/sim')
+shared_module(
+  'replay',
+  'hypace/sim/replay.c',
+  dependencies: hypace_sim,
+  install: true,
+  install_dir: native_dir,
+)
 if get_option('tests')
   subdir('tests/engine')
 endif

@@ -31,7 +31,9 @@ def tamaraw(trace: Trace, cell: int) -> Defended:
         slots = -(-slots // TAMARAW_MULTIPLE) * TAMARAW_MULTIPLE
         times.append(np.arange(slots) * spacing)
         sizes.append(np.full(slots, direction * cell))
-    return Defended(Trace.of(np.round(np.concatenate(times), 9), np.concatenate(sizes)), finished)
+    return Defended.of(
+        Trace.of(np.round(np.concatenate(times), 9), np.concatenate(sizes)), finished
+    )
 
 
 def front(trace: Trace, cell: int, rng: np.random.Generator) -> Defended:
@@ -41,4 +43,4 @@ def front(trace: Trace, cell: int, rng: np.random.Generator) -> Defended:
         dummies = rng.rayleigh(rng.uniform(*FRONT_WINDOW), rng.integers(1, FRONT_DUMMIES + 1))
         times.append(dummies[dummies <= trace.duration])
         sizes.append(np.full(len(times[-1]), direction * cell))
-    return Defended(Trace.of(np.concatenate(times), np.concatenate(sizes)), trace.duration)
+    return Defended.of(Trace.of(np.concatenate(times), np.concatenate(sizes)), trace.duration)

@@ -29,6 +29,7 @@ COMMANDS = {
     "audit": "test whether labelled traces give away their labels",
     "record": "fetch a list of URLs many times, and save labelled captures",
     "verify": "record through a running tunnel, audit it, and check its counters",
+    "simulate": "apply defences to traces, and table their cost and what they hide",
     "convert": "write a set of traces in another format",
 }  # type: dict[str, str]
 
