@@ -19,7 +19,7 @@ LINK_VERSION = 1
 ATTACH_WITHIN = 60  # seconds
 
 # link.h's struct pacer_attach.
-_ATTACH = struct.Struct(f"=4I{ctypes.sizeof(abi.Limits)}s4Q40x")
+ATTACH = struct.Struct(f"=4I{ctypes.sizeof(abi.Limits)}s4Q40x")
 
 
 def _request(number: int, size: int, reads_back: bool = False) -> int:
@@ -61,12 +61,12 @@ def _make_region(fd: int, limits: abi.Limits) -> None:
 
 def _shake_hands(link: socket.socket, region: int, request: abi.GuestAttach) -> int:
     """Return the bell, and put hypaced's answer in `request`."""
-    message = _ATTACH.pack(LINK_VERSION, 0, 0, request.core, bytes(request.limits), 0, 0, 0, 0)
+    message = ATTACH.pack(LINK_VERSION, 0, 0, request.core, bytes(request.limits), 0, 0, 0, 0)
     link.settimeout(ATTACH_WITHIN)
     try:
         socket.send_fds(link, [message], [region])
-        message, fds, _, _ = socket.recv_fds(link, _ATTACH.size, 1, socket.MSG_CMSG_CLOEXEC)
-        _, result, host_errno, _, _, *figures = _ATTACH.unpack(message)
+        message, fds, _, _ = socket.recv_fds(link, ATTACH.size, 1, socket.MSG_CMSG_CLOEXEC)
+        _, result, host_errno, _, _, *figures = ATTACH.unpack(message)
     except (OSError, struct.error):
         raise PacerError("hypaced did not answer; see its log") from None
     request.memory_left, request.flows_left, request.cells_per_epoch_left, request.memory = figures

@@ -193,6 +193,8 @@ class Monitor:
         if isinstance(peer, Server):
             local = {str(n): str(self._tenant.local[tunnel, n]) for n in peer.local}
             described |= {"peer": str(peer.peer), "local": local}
+        else:
+            described["source"] = str(self._tenant.sources[peer.name].ip)
         numbers = "cell grid_us burst_us rtt_us window cells_sent cells_received"
         secrets = "flows bytes_sent bytes_received padding_sent"
         return described | {name: getattr(status, name) for name in f"{numbers} {secrets}".split()}

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from itertools import count
 from typing import TypeVar
 
-from . import abi, directory, eventlog, limits, shape
+from . import abi, directory, eventlog, limits, shape, sources
 from .address import Address
 from .backend import Backend
 from .config import DIRECTORY_SERVICE, Client, Config, Peer, Server
@@ -54,6 +54,7 @@ class Tenant:
         self.config = Config(config.origin, config.engine, config.listen)
         self.peers: dict[int, Peer] = {}  # by tunnel
         self.local: dict[tuple[int, int], Address] = {}  # as bound, by tunnel and service
+        self.sources: dict[str, Address] = {}  # by the client's name
         self._directory_at = directory_at
         self._endpoints: dict[Address, int] = {}
         self._shapes: dict[str, int] = {}
@@ -119,6 +120,7 @@ class Tenant:
             self.control.run(abi.Op.COMMIT)
             self._shapes = shapes
         self.config, self.peers = config, peers
+        self.sources = sources.assign(config.clients, self.sources)
         self._set_backends()
         self._set_peers()
         self._set_listeners(listeners)
@@ -189,8 +191,11 @@ class Tenant:
                 service = self.config.services[number]
                 backend = abi.Backend(tunnel, number, service.to.pack(), name=client.name.encode())
                 backend.flags = abi.BACKEND_PROXY * service.proxy_protocol
-                if client.source and client.source.family == service.to.family:
-                    backend.source = client.source.pack()
+                own = self.sources[client.name]
+                backend.client = own.pack()
+                # Only this machine can answer a loopback address.
+                if own.family == service.to.family and (client.source or service.to.ip.is_loopback):
+                    backend.source = own.pack()
                 yield backend
             if self._directory_at:
                 source = directory.source_of(tunnel).pack()

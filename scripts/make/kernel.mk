@@ -38,3 +38,13 @@ modules: $(addprefix module-,$(KERNEL_SERIES))
 module-%:
 	@$(call STAGE_MODULE,build/$@)
 	@$(call KBUILD,"$$(scripts/vm/fetch kernel $*)/build",build/$@) -s W=1 KCFLAGS=-Werror modules
+
+test-gpace: build
+	@$(APT) iproute2 pkg-config util-linux
+	$(PYTEST) tests/gpace
+
+test-kernel: build vm-tools modules nginx-module
+	@$(APT) curl dkms nginx openssl procps python3.11-doc sparse
+	$(PYTEST) tests/kernel
+
+TESTS += test-gpace

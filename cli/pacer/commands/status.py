@@ -39,6 +39,8 @@ def _tunnel_lines(tunnel: dict[str, Any]) -> Iterator[str]:
         yield f"  peer {tunnel['peer']}, {trip}, open flows: {tunnel['flows']}"
     else:
         yield f"{title}: {tunnel['state']}"
+    if "source" in tunnel:
+        yield f"  servers on this machine see it as {tunnel['source']}"
     for service, address in tunnel.get("local", {}).items():
         yield f"  service {service} at {address}"
     if "proxy" in tunnel:

@@ -1,0 +1,193 @@
+"""gpace.ko on each of Debian's kernels, emulated. A kernel's tests share its VM, in order."""
+
+import hashlib
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from gpace.rig import eventually, is_reset, receive
+from kernel import guest
+from pacer import abi, keys
+from support import servers, tunnel
+from support.relay import FaultyRelay
+from vm import HOST_ADDRESS, Image, Kernel, boot_linux
+
+pytestmark = pytest.mark.timeout(900)
+
+TOP = Path(__file__).parents[2]
+PORT = 4500
+KEY = keys.generate()
+CELLS = {1: 40, 2: 70}
+# Real pages, and the classes that nginx indicates for them.
+PAGES = {"about.html": 1, "tutorial/interpreter.html": 1, "tutorial/introduction.html": 2}
+# An out-of-tree module, and an unsigned one. A warning or a bad page sets other bits.
+OUR_TAINT = 1 << 12 | 1 << 13
+
+SCHEDULE = """format = 1
+[default]
+grid = "50ms"
+decide = "400ms"
+delay = "450ms"
+cells = 2
+""" + "".join(f"[class.{number}]\ncells = {cells}\n" for number, cells in CELLS.items())
+
+TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+NGINX = f"""
+load_module /ngx_http_pacer_module.so;
+daemon off;
+master_process off;
+pid /tmp/nginx.pid;
+events {{ }}
+http {{
+    log_format who "$remote_addr $uri";
+    access_log /tmp/access.log who;
+    {" ".join(f"{kind}_temp_path /tmp;" for kind in TEMPORARY)}
+    server {{
+        listen 127.0.0.1:8080;
+        root /site;
+        {" ".join(f"location = /{page} {{ pacer_class {n}; }}" for page, n in PAGES.items())}
+    }}
+}}
+"""
+
+
+def make_image(series):
+    image = Image(Kernel(series))
+    image.add_pacer()
+    image.add_programs("nginx")
+    image.add_file(TOP / f"build/module-{series}/gpace.ko", "/gpace.ko")
+    image.add_file(TOP / "build/nginx/ngx_http_pacer_module.so", "/ngx_http_pacer_module.so")
+    for folder in ("gpace", "kernel"):
+        image.add_tree(TOP / "tests" / folder, f"/tests/{folder}")
+    for page in PAGES:
+        image.add_file(servers.PYTHON_DOCS / page, f"/site/{page}")
+    image.add_text("/nginx.conf", NGINX)
+    image.add_text("/site.toml", SCHEDULE)
+    image.add_text("/client.key", KEY, 0o600)
+    return image
+
+
+@pytest.fixture(scope="module", params=["6.1", "6.12"])
+def machine(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vm")
+    with boot_linux(make_image(request.param), folder, options="slub_debug=FZP", udp=[PORT]) as vm:
+        vm.run("insmod /gpace.ko")
+        vm.series = request.param
+        yield vm
+
+
+@pytest.fixture
+def key(tmp_path):
+    path = tunnel.make_key(tmp_path / "client.key")
+    path.write_text(KEY)
+    return path
+
+
+def test_version(machine, capsys):
+    release = machine.run("uname -r").strip()
+    with capsys.disabled():
+        print(f"\ngpace.ko on Linux {release}")
+    assert release.startswith(f"{machine.series}.")
+    assert machine.run("stat -c %a /dev/gpace /dev/gpace-control").split() == ["666", "600"]
+    assert machine.run("cat /sys/kernel/slab/TCP/poison").strip() == "1"
+
+
+@pytest.fixture(scope="module")
+def outcomes(machine):
+    output = machine.run("cd /tests && python3 -m kernel.guest", timeout=800)
+    print(output)
+    return json.loads(output.splitlines()[-1])
+
+
+@pytest.mark.parametrize("name", guest.ALL)
+def test_scenario(outcomes, name):
+    assert name in outcomes, "not run, as an earlier one failed"
+    assert not outcomes[name], outcomes[name]
+
+
+def start_pacer(machine, words, awaited):
+    pid = machine.start(
+        f"pacer {words} --key /client.key --priority 0 --epoch 2ms", "/tmp/pacer.log"
+    )
+    machine.wait_until(f"grep '{awaited}' /tmp/pacer.log || ! kill -0 {pid}")
+    assert awaited in (log := machine.run("cat /tmp/pacer.log")), log
+    return pid
+
+
+def cells_for(page, client, relay):
+    """Fetch it, and count the full cells that the server sends until the flow is gone."""
+    began = time.time()
+    url = f"http://127.0.0.1:{client.port}/{page}"
+    body = subprocess.check_output(["curl", "-sSf", "--noproxy", "*", "-m", "90", url])
+    assert body == (servers.PYTHON_DOCS / page).read_bytes()
+    eventually(lambda: not client.status()["tunnels"][0]["flows"], "the flow to end")
+    packets = relay.between(began, time.time())
+    return sum(not packet.upward and packet.size == abi.CELL_STOCK for packet in packets)
+
+
+def test_web_server(machine, tmp_path, key):
+    nginx = machine.start("su www-data -c 'exec nginx -e stderr -c /nginx.conf'", "/tmp/nginx.log")
+    words = f"serve --listen 0.0.0.0:{PORT} --to 127.0.0.1:8080 --schedules /site.toml"
+    server = start_pacer(machine, words, "listening")
+    machine.wait_until("wget -qO /dev/null http://127.0.0.1:8080/about.html")
+    assert machine.run(f"stat -c %U /proc/{nginx}/fd/..").strip() == "www-data"
+
+    with (
+        FaultyRelay(machine.udp[PORT]) as relay,
+        tunnel.connect(tmp_path, key, relay.port, "--keepalive", "20s") as client,
+    ):
+        client.wait_until_up()
+        # A stall of the emulator adds a retransmission, or makes an indicator late. A leak would
+        # show in every round.
+        for _ in range(8):
+            small, large, other = counts = [cells_for(page, client, relay) for page in PAGES]
+            print(counts)
+            if small == large == other - (CELLS[2] - CELLS[1]):
+                break
+        else:
+            pytest.fail(f"cell counts do not follow the classes: {counts}")
+
+        status = machine.attempt("pacer status").output
+        assert "hypaced with module" in status
+        source = re.search(r"see it as (\S+)", status)[1]
+        assert f"{source} /about.html" in machine.run("cat /tmp/access.log")
+        assert machine.attempt("pidof gpaced").status
+        assert machine.attempt("rmmod gpace").status, "a module that is in use must stay"
+
+        with servers.dial(client.port) as connection:
+            connection.sendall(b"GET /about.html HTTP/1.1\r\nHost: vm\r\n\r\n")
+            assert receive(connection, 12) == b"HTTP/1.1 200"
+            machine.run(f"kill -KILL {server}")
+            assert is_reset(connection)
+    machine.run(f"kill {nginx}")
+
+
+def test_reload(machine):
+    machine.wait_until("rmmod gpace")
+    machine.run("test ! -e /dev/gpace -a ! -e /dev/gpace-control")
+    machine.run("insmod /gpace.ko")
+
+
+def test_client_end(machine, tmp_path, key):
+    page = "library/stdtypes.html"
+    with (
+        servers.nginx(tmp_path / "web") as web,
+        tunnel.serve(tmp_path, key, web.http, "--learn") as server,
+    ):
+        words = f"connect --peer {HOST_ADDRESS}:{server.port} --local 127.0.0.1:9000"
+        client = start_pacer(machine, words, "listening")
+        digest = machine.run(f"wget -qO- http://127.0.0.1:9000/{page} | sha256sum").split()[0]
+        assert digest == hashlib.sha256((web.root / page).read_bytes()).hexdigest()
+        assert "gpace-control" in machine.run(f"ls -l /proc/{client}/fd")
+        machine.run(f"kill {client}")
+
+
+def test_kernel_log_is_clean(machine):
+    machine.wait_until("rmmod gpace")
+    log = machine.run("dmesg")
+    assert not re.search(r"WARNING|BUG|Oops|Call Trace|overwritten|blocked for", log), log
+    assert int(machine.run("cat /proc/sys/kernel/tainted")) & ~OUR_TAINT == 0
