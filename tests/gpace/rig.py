@@ -48,7 +48,7 @@ def eventually(condition, what):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return result
 
 
@@ -105,7 +105,9 @@ class Rig(ExitStack):
         self._engine = f'''[engine]
             gpace = "{gpace}"
             priority = 0
-            epoch = "2ms"
+            epoch = "5ms"
+            guard = "250us"
+            guard_cap = "250us"  # timing is not tested here, and spinning costs CPU
             memory = "16MiB"
             flows = {flows}
         '''
