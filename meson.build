@@ -37,7 +37,7 @@ subdir('gpace/daemon')
 subdir('gpace/lib')
 executable(
   'gpaced',
-  [gpaced_sources, gpace_core_sources, gpace_tenant_sources],
+  [gpaced_sources, gpace_core_sources, gpace_tenant_sources, libpacer_discovery],
   c_args: '-D_GNU_SOURCE',
   include_directories: [abi_include, gpace_core_include, libpacer_include],
   dependencies: dependency('threads'),

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Takes indicators from any local process, so nothing here is trusted. See pacer/indicator.h. */
 #include "gpaced.h"
+#include "discover.h"
 #include "message.h"
 
 #include <inttypes.h>
@@ -187,6 +188,18 @@ static struct port **place_of(uint16_t number)
 	return place;
 }
 
+/* So that a server's first indicator is not late, and one that can't work is not a surprise. */
+static void prepare_once(void)
+{
+	static bool prepared;
+	int result = prepared ? 0 : pacer_prepare_discovery();
+
+	prepared = true;
+	if (result)
+		say("warning: indicators need the kernel's sock_diag, which failed: %s",
+		    strerror(-result));
+}
+
 int indicators_hold(uint16_t number)
 {
 	struct port **place = place_of(number), *port = *place;
@@ -194,6 +207,7 @@ int indicators_hold(uint16_t number)
 	if (!port) {
 		int result;
 
+		prepare_once();
 		port = calloc(1, sizeof(*port));
 		if (!port)
 			return -ENOMEM;

@@ -144,6 +144,13 @@ static int find_listeners(int netlink, uint16_t port, struct pacer_daemons *daem
 	return left == -ENOENT ? -EOPNOTSUPP : left;
 }
 
+static int open_netlink(void)
+{
+	int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+
+	return fd < 0 ? -errno : fd;
+}
+
 int pacer_discover(int tcp, struct pacer_daemons *daemons)
 {
 	struct pacer_address local, remote;
@@ -152,12 +159,27 @@ int pacer_discover(int tcp, struct pacer_daemons *daemons)
 	daemons->count = 0;
 	if (result)
 		return result;
-	netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+	netlink = open_netlink();
 	if (netlink < 0)
-		return -errno;
+		return netlink;
 	result = find_owner(netlink, &local, &remote, &daemons->owner);
 	if (!result)
 		result = find_listeners(netlink, local.port, daemons);
+	close(netlink);
+	return result;
+}
+
+int pacer_prepare_discovery(void)
+{
+	struct pacer_address nowhere = { .ip = { [10] = 0xff, [11] = 0xff } };
+	struct pacer_daemons daemons = { 0 };
+	int netlink = open_netlink(), result;
+
+	if (netlink < 0)
+		return netlink;
+	result = find_owner(netlink, &nowhere, &nowhere, &daemons.owner);
+	if (!result || result == -ENOTCONN)
+		result = find_listeners(netlink, 0, &daemons);
 	close(netlink);
 	return result;
 }

@@ -20,4 +20,7 @@ struct pacer_daemons {
 /* Returns 0 or minus errno. -ENOTCONN means that the socket's other end is not on this machine. */
 int pacer_discover(int tcp, struct pacer_daemons *daemons) __attribute__((visibility("hidden")));
 
+/* Has the kernel load what discovery needs, which is slow the first time. Returns as that does. */
+int pacer_prepare_discovery(void) __attribute__((visibility("hidden")));
+
 #endif

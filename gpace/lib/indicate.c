@@ -25,7 +25,7 @@ static int ask_module(const struct gpace_indicator *indicator)
 	int device = open(GPACE_DEVICE, O_RDONLY | O_CLOEXEC), result;
 
 	if (device < 0)
-		return -ENOTCONN;
+		return errno == ENOENT || errno == ENODEV || errno == ENXIO ? -ENOTCONN : -errno;
 	/* The number was free, so the caller's descriptor is not open. */
 	if (device == indicator->fd)
 		result = -EBADF;
@@ -125,8 +125,13 @@ int pacer_indicate(int socket, uint32_t class_id)
 	struct gpace_indicator indicator = { .fd = socket, .class_id = class_id };
 	int saved = errno, result = ask_module(&indicator);
 
-	if (result == -ENOTCONN)
-		result = ask_daemons(&indicator);
+	/* A module that is out of reach is an error only if no gpaced has the socket. */
+	if (result == -ENOTCONN || result == -EACCES || result == -EPERM) {
+		int answer = ask_daemons(&indicator);
+
+		if (answer != -ENOTCONN)
+			result = answer;
+	}
 	errno = saved;
 	switch (result) {
 	case 0:

@@ -31,7 +31,8 @@ enum pacer_indication {
  *   ENOENT           the schedule lacks the class; Pacer counts it, and the default class runs
  *   ETIMEDOUT        gpaced did not answer in time, and may yet take the indicator
  *
- * or as socket(2) sets it, where the process may not open AF_NETLINK and AF_UNIX sockets.
+ * or as open(2) or socket(2) sets it, where the process is kept from /dev/gpace, or from AF_NETLINK
+ * and AF_UNIX sockets.
  */
 int pacer_indicate(int socket, uint32_t class_id);
 

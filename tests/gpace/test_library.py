@@ -69,6 +69,13 @@ def test_python_agrees_with_the_headers(tmp_path):
     assert compile_c(tmp_path, source, f"-I{TOP}/include", f"-I{TOP}/gpace/lib").exists()
 
 
+def test_a_log_that_falls_behind_says_what_is_missing(tmp_path):
+    flags = [f"-I{TOP}/include", f"-I{TOP}/gpace/core", TOP / "gpace/core/journal.c"]
+    source = Path(__file__).with_name("journal.c").read_text()
+    program = compile_c(tmp_path, source, *flags, "-fsanitize=undefined", "-fno-sanitize-recover")
+    assert subprocess.run([program]).returncode == 0
+
+
 @pytest.mark.parametrize("class_id", [-1, 2**32])
 def test_a_class_out_of_range_is_not_wrapped(class_id):
     with pytest.raises(ValueError, match="a class is a number"):

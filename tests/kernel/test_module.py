@@ -111,7 +111,8 @@ def test_scenario(outcomes, name):
 
 def start_pacer(machine, words, awaited):
     pid = machine.start(
-        f"pacer {words} --key /client.key --priority 0 --epoch 5ms --guard-cap 250us", "/tmp/pacer.log"
+        f"pacer {words} --key /client.key --priority 0 --epoch 5ms --guard-cap 250us",
+        "/tmp/pacer.log",
     )
     machine.wait_until(f"grep '{awaited}' /tmp/pacer.log || ! kill -0 {pid}")
     assert awaited in (log := machine.run("cat /tmp/pacer.log")), log
