@@ -31,5 +31,7 @@ hypace_core = static_library(
   'hypace',
   hypace_core_sources,
   include_directories: abi_include,
-  c_args: ['-ffreestanding', '-Wdeclaration-after-statement'],
+  # GCC would copy a cell with `rep movsq`, which is slow unless both sides are aligned.
+  c_args: ['-ffreestanding', '-Wdeclaration-after-statement']
+  + meson.get_compiler('c').get_supported_arguments('-mstringop-strategy=libcall'),
 )

@@ -22,6 +22,10 @@ static uint64_t window_of(const struct hp_filler *filler, const struct hp_stream
 	uint64_t extra = hp_min(FIRST_EXTRA + 4 * stream->got.high, MOST_EXTRA);
 	uint64_t share = pacer_pool_free(&filler->rx) / (2 * (filler->open_streams + 1));
 
+	/* A few streams that move many bytes must not be held to an equal share with idle ones. */
+	if (stream->bulk)
+		share = hp_max(share,
+			       pacer_pool_free(&filler->rx) / (4 * (filler->bulk_streams + 1)));
 	return hp_max(least, hp_min(least + extra, share * PACER_BLOCK));
 }
 

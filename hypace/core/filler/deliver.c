@@ -48,6 +48,10 @@ static uint64_t store(struct hp_filler *filler, struct hp_stream *stream, const 
 		return 0;
 	}
 	hp_progress_add(&stream->got, offset, length);
+	if (!stream->bulk && stream->got.high >= HP_BULK_BYTES) {
+		stream->bulk = true;
+		filler->bulk_streams++;
+	}
 	if (!hp_stream_deaf(stream) &&
 	    !hp_region_write(filler, stream, offset, body + HP_FRAME_BYTES, length))
 		hp_stream_break(filler, stream, &filler->counters.memory_resets);

@@ -133,6 +133,12 @@ void hp_filler_fill(struct hp_filler *filler, struct hp_place place, uint32_t sl
 			frame->flags = HP_PRESENT | HP_RESET;
 	}
 	write_body(filler, channel, stream, frame, body);
+	if (place.flow == HP_NO_FLOW)
+		stream = hp_first(&channel->queued, struct hp_stream, queued);
+	/* A tunnel that has had two slots running is likely to have a third. */
+	if (stream && filler->last_filled == channel)
+		hp_region_prefetch(filler, stream);
+	filler->last_filled = channel;
 	padding = channel->terms.payload - frame->length;
 	channel->bytes_sent += frame->length;
 	channel->padding_sent += padding;

@@ -33,6 +33,7 @@
 
 /* What a stream may send before it has heard from its peer, at the least. */
 #define HP_LEAST_CREDIT 16384
+#define HP_BULK_BYTES 65536
 /* Ids leave in order, so a genuine one is no further ahead than the slots in flight. */
 #define HP_IDS_AHEAD 8192
 
@@ -55,6 +56,7 @@ struct hp_stream {
 	bool shown;  /* the tenant knows of it */
 	bool broken; /* cut here, by a fault or for want of a tunnel */
 	bool watched;
+	bool bulk; /* it has received HP_BULK_BYTES */
 
 	/* The tenant's half of the ring, as last read and checked. */
 	uint8_t guest_flags;
@@ -113,7 +115,8 @@ struct hp_filler {
 	uint64_t *stirred;	    /* a bit for each watched flow that may be pending or done */
 	struct hp_table ids;
 	struct hp_list free, dirty;
-	uint32_t open_streams;
+	const struct hp_channel *last_filled;
+	uint32_t open_streams, bulk_streams;
 	uint64_t allowance;
 };
 
@@ -143,6 +146,8 @@ static inline bool hp_stream_deaf(const struct hp_stream *stream)
 void hp_region_poll(struct hp_filler *filler);
 void hp_region_publish(struct hp_filler *filler, struct hp_stream *stream);
 void hp_region_allow(struct hp_filler *filler);
+/* Starts to fetch the bytes of the stream's next slot, which come while this one is sealed. */
+void hp_region_prefetch(const struct hp_filler *filler, const struct hp_stream *stream);
 /* Both return false if a block is missing. */
 bool hp_region_read(struct hp_filler *filler, const struct hp_stream *stream, uint64_t offset,
 		    uint8_t *to, uint32_t length);

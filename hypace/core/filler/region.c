@@ -7,6 +7,7 @@
 
 /* Read ahead of what is sent, so that slots don't wait for GPace. */
 #define READ_AHEAD (2u << 20)
+#define CACHE_LINE 64
 #define GUEST_FLAGS (PACER_RING_FIN | PACER_RING_RESET | PACER_RING_CLOSED)
 
 static struct pacer_ring *ring_of(const struct hp_filler *filler, const struct hp_stream *stream)
@@ -137,6 +138,21 @@ bool hp_region_read(struct hp_filler *filler, const struct hp_stream *stream, ui
 		hp_copy(to, from, piece);
 	}
 	return true;
+}
+
+void hp_region_prefetch(const struct hp_filler *filler, const struct hp_stream *stream)
+{
+	uint32_t *tables = ring_of(filler, stream)->guest.tx_tables, piece, at;
+	uint32_t length = hp_min(stream->head - stream->sent, stream->channel->terms.payload);
+	uint64_t offset = stream->sent;
+
+	for (; length; offset += piece, length -= piece) {
+		const uint8_t *from = pacer_find(&filler->tx, tables, offset);
+
+		piece = in_block(offset, length);
+		for (at = 0; from && at < piece; at += CACHE_LINE)
+			__builtin_prefetch(from + at, 0, 2);
+	}
 }
 
 /* New blocks are zeroed, so that a peer that leaves a hole can't be shown another flow's bytes. */

@@ -245,6 +245,7 @@ bool hp_filler_flush(struct hp_filler *filler)
 		stream->shown = false;
 		stream->channel->streams--;
 		filler->open_streams--;
+		filler->bulk_streams -= stream->bulk;
 		if (stream >= filler->streams + filler->limits.flows)
 			hp_append(&filler->free, &stream->member);
 	}
