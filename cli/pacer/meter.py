@@ -12,7 +12,7 @@ from .errors import PacerError
 
 @dataclass(frozen=True)
 class Reading:
-    memory: int  # of the server's engine and its buffers, rings aside
+    memory: int  # of the server's engine, rings and packet buffers aside
     realtime: bool
     cipher: str
     columns: dict[str, list[int]]  # a value for each epoch; see hypace/linux/meter/main.c

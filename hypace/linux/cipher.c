@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "cipher.h"
 
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <stdio.h>
@@ -19,12 +20,29 @@ static void require(bool done)
 	abort();
 }
 
+static EVP_CIPHER *ecb, *gcm;
+
+/* Looking a cipher up by name costs several times what a block does. */
+static void fetch_ciphers(void)
+{
+	ecb = EVP_CIPHER_fetch(NULL, "AES-256-ECB", NULL);
+	gcm = EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL);
+}
+
+static EVP_CIPHER_CTX *new_context(void)
+{
+	static CRYPTO_ONCE once = CRYPTO_ONCE_STATIC_INIT;
+
+	require(CRYPTO_THREAD_run_once(&once, fetch_ciphers) && ecb && gcm);
+	return EVP_CIPHER_CTX_new();
+}
+
 static void aes_block(const uint8_t *key, const uint8_t *in, uint8_t *out)
 {
-	EVP_CIPHER_CTX *evp = EVP_CIPHER_CTX_new();
+	EVP_CIPHER_CTX *evp = new_context();
 	int length;
 
-	require(evp && EVP_EncryptInit_ex(evp, EVP_aes_256_ecb(), NULL, key, NULL) &&
+	require(evp && EVP_EncryptInit_ex(evp, ecb, NULL, key, NULL) &&
 		EVP_EncryptUpdate(evp, out, &length, in, 16));
 	EVP_CIPHER_CTX_free(evp);
 }
@@ -34,9 +52,8 @@ static void gcm_set_key(void *opaque, const uint8_t *key)
 	struct context *context = opaque;
 
 	if (!context->evp)
-		context->evp = EVP_CIPHER_CTX_new();
-	require(context->evp &&
-		EVP_EncryptInit_ex(context->evp, EVP_aes_256_gcm(), NULL, key, NULL));
+		context->evp = new_context();
+	require(context->evp && EVP_EncryptInit_ex(context->evp, gcm, NULL, key, NULL));
 }
 
 static void gcm_clear(void *opaque)

@@ -104,8 +104,10 @@ static bool prepare(struct hd_core *core, uint64_t epoch)
 		uint64_t due = hd_tenant_due(tenant, &core->timing);
 
 		tenant->batch.count = 0;
-		if (due <= epoch)
-			hd_tenant_prepare(tenant, &core->timing, due);
+		if (due > epoch)
+			continue;
+		hd_tenant_receive(tenant, due, hd_cutoff(&core->timing, due));
+		hd_tenant_prepare(tenant, due);
 		sending |= tenant->batch.count > 0;
 	}
 	return sending;
@@ -130,11 +132,13 @@ static void finish(struct hd_core *core, uint64_t ended)
 	}
 }
 
-static void run_epoch(struct hd_core *core, uint64_t epoch)
+/* Returns whether a batch was sent. */
+static bool run_epoch(struct hd_core *core, uint64_t epoch)
 {
 	uint64_t first = plan(core), ended;
+	bool sending = prepare(core, epoch);
 
-	if (prepare(core, epoch)) {
+	if (sending) {
 		ended = hd_await_boundary(&core->timing, epoch);
 		for (unsigned int i = 0; i < core->tenant_count; i++)
 			hd_batch_send(&core->tenants[i]->batch);
@@ -143,6 +147,20 @@ static void run_epoch(struct hd_core *core, uint64_t epoch)
 	}
 	finish(core, ended);
 	core->next = hd_max(first, ended) + 1;
+	return sending;
+}
+
+/*
+ * What arrived before the boundary that just passed belongs to the next epoch, and need not wait
+ * for its guard. Else a late batch would leave the next one two epochs' arrivals, and make it late.
+ */
+static void work_ahead(struct hd_core *core)
+{
+	collect(core, 0);
+	for (unsigned int i = 0; i < core->tenant_count; i++)
+		if (core->tenants[i]->earliest == core->next)
+			hd_tenant_receive(core->tenants[i], core->next,
+					  hd_boundary(&core->timing, core->next - 1));
 }
 
 static void describe_host(const struct hd_core *core, const struct hd_tenant *tenant,
@@ -262,8 +280,11 @@ static void *run(void *argument)
 	sem_post(&core->started);
 
 	for (;;) {
-		run_epoch(core, await_cutoff(core));
+		bool sent = run_epoch(core, await_cutoff(core));
+
 		answer_calls(core);
+		if (sent)
+			work_ahead(core);
 	}
 	return NULL;
 }

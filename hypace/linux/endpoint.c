@@ -42,7 +42,9 @@ struct hd_endpoint *hd_endpoint_open(const struct pacer_bind *bind,
 		.bytes = (uint8_t *)endpoint + head,
 		.mapped = size,
 	};
-	error = hd_socket_open(&endpoint->socket, &bind->address);
+	error = hd_shield_init(&endpoint->shield)
+			? hd_socket_open(&endpoint->socket, &bind->address)
+			: errno;
 	if (!error)
 		return endpoint;
 	hd_unmap(endpoint, size);
@@ -140,19 +142,34 @@ void hd_endpoint_read(struct hd_endpoint *endpoint)
 		;
 }
 
-uint64_t hd_endpoint_due(const struct hd_endpoint *endpoint, const struct hd_timing *timing)
+static uint64_t first_arrival(const struct hd_endpoint *endpoint)
 {
-	uint64_t time_ns;
-
 	if (!endpoint || endpoint->first == endpoint->count)
 		return HP_NEVER;
-	time_ns = endpoint->trains[endpoint->first].arrival.time_ns;
-	return hd_epoch_begun(timing, time_ns + SETTLE_NS) + 1;
+	return endpoint->trains[endpoint->first].arrival.time_ns + SETTLE_NS;
+}
+
+uint64_t hd_endpoint_due(const struct hd_endpoint *endpoint, const struct hd_timing *timing)
+{
+	uint64_t time_ns = first_arrival(endpoint);
+
+	return time_ns == HP_NEVER ? HP_NEVER : hd_epoch_begun(timing, time_ns) + 1;
+}
+
+bool hd_endpoint_arrived(const struct hd_endpoint *endpoint, uint64_t ns)
+{
+	return first_arrival(endpoint) < ns;
+}
+
+static uint64_t dropped(const struct hp_engine *engine)
+{
+	return hp_counters(engine)->junk_packets + hp_counters(engine)->replayed_packets;
 }
 
 uint32_t hd_endpoint_deliver(struct hd_endpoint *endpoint, struct hp_engine *engine, uint64_t epoch)
 {
 	const struct hd_train *train = &endpoint->trains[endpoint->first++];
+	uint64_t dropped_before = dropped(engine);
 	uint32_t done = 0;
 
 	do {
@@ -162,6 +179,9 @@ uint32_t hd_endpoint_deliver(struct hd_endpoint *endpoint, struct hp_engine *eng
 			   endpoint->bytes + train->offset + done, length);
 		done += length;
 	} while (done < train->length);
+	/* One large packet can take the budget of many cells. */
+	if (dropped(engine) - dropped_before == pieces(train->length, train->arrival.segment))
+		hd_poke(endpoint->shield.junk, endpoint->shield.junk + train->cost);
 	endpoint->waiting -= train->cost;
 	return train->cost;
 }

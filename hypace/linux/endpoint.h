@@ -9,6 +9,7 @@
 #define HYPACED_ENDPOINT_H
 
 #include "clock.h"
+#include "shield.h"
 #include "udp.h"
 
 /* One datagram, or several that GRO joined. */
@@ -20,6 +21,7 @@ struct hd_train {
 
 struct hd_endpoint {
 	struct hd_socket socket;
+	struct hd_shield shield;
 	uint32_t index;
 	uint32_t cell;
 	uint32_t budget; /* reading stops when this many cells wait */
@@ -43,6 +45,9 @@ void hd_endpoint_read(struct hd_endpoint *endpoint);
 
 /* The epoch of the oldest train that waits, or HP_NEVER. */
 uint64_t hd_endpoint_due(const struct hd_endpoint *endpoint, const struct hd_timing *timing);
+
+/* Whether that train had arrived by `ns`. */
+bool hd_endpoint_arrived(const struct hd_endpoint *endpoint, uint64_t ns);
 
 /* Hands that train to the engine, and returns its cost. */
 uint32_t hd_endpoint_deliver(struct hd_endpoint *endpoint, struct hp_engine *engine,

@@ -12,6 +12,7 @@
 #include "util.h"
 
 #define ATTACH_TIMEOUT_S 10
+#define JUNK_RATE_MAX 32000 /* a second; more would eat into the guard */
 #define REPEAT_NS (10 * NS_PER_S)
 
 struct link {
@@ -124,7 +125,8 @@ static ssize_t receive_attach(struct link *link, struct pacer_attach *attach, in
 	do
 		length = recvmsg(link->fd, &message, MSG_TRUNC | MSG_CMSG_CLOEXEC);
 	while (length < 0 && errno == EINTR);
-	setsockopt(link->fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ 0 }, sizeof(timeout));
+	timeout = (struct timeval){ .tv_usec = HD_SHIELD_TICK_US };
+	setsockopt(link->fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 
 	*fd = -1;
 	if (length >= 0 && message.msg_controllen == CMSG_LEN(sizeof(int)) &&
@@ -224,7 +226,7 @@ static struct hd_endpoint *open_port(struct link *link, struct pacer_command *co
 	return endpoint;
 }
 
-/* Waits for one command, and takes those behind it. Returns whether the link is still good. */
+/* Waits a tick for a command, and takes those behind it. Returns whether the link is good. */
 static bool read_commands(struct link *link)
 {
 	struct hd_call *call = &link->call;
@@ -237,7 +239,7 @@ static bool read_commands(struct link *link)
 		if (length < 0 && errno == EINTR)
 			continue;
 		if (length != sizeof(*command))
-			return length < 0 && errno == EAGAIN && call->count;
+			return length < 0 && errno == EAGAIN;
 		command->result = PACER_OK;
 		command->host_errno = 0;
 		call->endpoints[call->count++] =
@@ -273,6 +275,20 @@ static bool serve_commands(struct link *link)
 	return open && heard;
 }
 
+static void shield_ports(struct link *link)
+{
+	uint64_t budget = hd_receive_budget(&link->tenant.limits);
+	uint64_t bearable =
+		hd_min(budget / 8 * NS_PER_S / links.options->timing.epoch_ns, JUNK_RATE_MAX);
+
+	for (int i = 0; i < PACER_ENDPOINTS_MAX; i++) {
+		struct hd_endpoint *endpoint = link->tenant.endpoints[i];
+
+		if (endpoint)
+			hd_shield_tick(&endpoint->shield, endpoint->socket.fd, bearable);
+	}
+}
+
 /* The tenant sees the end of file only when all that it held is free again. */
 static void end_link(struct link *link)
 {
@@ -292,7 +308,7 @@ static void *serve(void *argument)
 
 	if (attach_tenant(link)) {
 		while (serve_commands(link))
-			;
+			shield_ports(link);
 		call_core(link, HD_LEAVE);
 		set_attached(link, false);
 		hd_tenant_free(&link->tenant);

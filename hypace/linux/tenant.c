@@ -127,7 +127,7 @@ void hd_tenant_free(struct hd_tenant *tenant)
 
 uint64_t hd_tenant_due(const struct hd_tenant *tenant, const struct hd_timing *timing)
 {
-	uint64_t due = hp_next_epoch(tenant->engine);
+	uint64_t due = tenant->received ? 0 : hp_next_epoch(tenant->engine);
 
 	for (int i = 0; i < PACER_ENDPOINTS_MAX; i++) {
 		uint64_t arrival = hd_endpoint_due(tenant->endpoints[i], timing);
@@ -138,10 +138,10 @@ uint64_t hd_tenant_due(const struct hd_tenant *tenant, const struct hd_timing *t
 }
 
 /* Endpoints take turns, a train each, so that a flood on one port leaves the others their share. */
-static void receive(struct hd_tenant *tenant, const struct hd_timing *timing, uint64_t epoch)
+void hd_tenant_receive(struct hd_tenant *tenant, uint64_t epoch, uint64_t ns)
 {
 	struct hd_endpoint *turns[PACER_ENDPOINTS_MAX];
-	uint32_t budget = hd_receive_budget(&tenant->limits), spent = 0;
+	uint32_t budget = hd_receive_budget(&tenant->limits);
 	unsigned int count = 0;
 
 	for (unsigned int i = 0; i < PACER_ENDPOINTS_MAX; i++) {
@@ -150,26 +150,26 @@ static void receive(struct hd_tenant *tenant, const struct hd_timing *timing, ui
 		count += turns[count] != NULL;
 	}
 	for (unsigned int turn = 0, idle = 0; idle < count; turn = (turn + 1) % count) {
-		if (hd_endpoint_due(turns[turn], timing) > epoch) {
+		if (!hd_endpoint_arrived(turns[turn], ns)) {
 			idle++;
-		} else if (spent >= budget) {
+		} else if (tenant->received >= budget) {
 			tenant->first_endpoint = turns[turn]->index;
 			return;
 		} else {
-			spent += hd_endpoint_deliver(turns[turn], tenant->engine, epoch);
+			tenant->received += hd_endpoint_deliver(turns[turn], tenant->engine, epoch);
 			idle = 0;
 		}
 	}
 }
 
-void hd_tenant_prepare(struct hd_tenant *tenant, const struct hd_timing *timing, uint64_t epoch)
+void hd_tenant_prepare(struct hd_tenant *tenant, uint64_t epoch)
 {
 	struct hd_batch *batch = &tenant->batch;
 
-	receive(tenant, timing, epoch);
 	hd_batch_pack(batch, hp_prepare(tenant->engine, epoch, batch->packets, batch->buffer),
 		      tenant->endpoints);
 	tenant->running = epoch;
+	tenant->received = 0;
 }
 
 void hd_tenant_finish(struct hd_tenant *tenant, uint64_t epoch)

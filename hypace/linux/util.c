@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define PAGE_BYTES_MIN 4096
+
 static void log_line(const char *format, va_list arguments)
 {
 	char line[512];
@@ -35,13 +37,16 @@ void hd_die(int status, const char *format, ...)
 
 void *hd_map(size_t size)
 {
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (memory == MAP_FAILED)
 		return NULL;
 	madvise(memory, size, MADV_DONTDUMP);
-	mlock(memory, size);
+	/* With many tunnels, a cell would otherwise pay for several misses of the TLB. */
+	madvise(memory, size, MADV_HUGEPAGE);
+	if (mlock(memory, size))
+		for (size_t at = 0; at < size; at += PAGE_BYTES_MIN)
+			((volatile char *)memory)[at] = 0;
 	return memory;
 }
 

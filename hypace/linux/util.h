@@ -9,6 +9,7 @@
 
 #define hd_min(a, b) ((a) < (b) ? (a) : (b))
 #define hd_max(a, b) ((a) > (b) ? (a) : (b))
+#define hd_count(array) (sizeof(array) / sizeof((array)[0]))
 
 /* For values that one thread writes and another only reports. */
 #define hd_peek(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)

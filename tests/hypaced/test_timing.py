@@ -23,7 +23,7 @@ TRIES = 9
 
 LEAKS = {
     "clock.c": ("while (now < ns)\n\t\tnow = hd_now();", "return true;"),
-    "endpoint.c": ("hd_epoch_begun(timing, time_ns + SETTLE_NS) + 1", "0 * time_ns"),
+    "endpoint.c": ("return first_arrival(endpoint) < ns;", "return ~first_arrival(endpoint);"),
 }
 
 

@@ -8,7 +8,16 @@ from pathlib import Path
 import pytest
 
 from pacer import abi
-from support.hypaced import Hypaced, Tap, compile_c, eventually, limits, observer
+from support.hypaced import (
+    UDP_SEGMENT,
+    Hypaced,
+    Tap,
+    compile_c,
+    eventually,
+    flood,
+    limits,
+    observer,
+)
 from support.namespaces import linked_namespaces
 
 TRAINS = 200_000  # a spacing that puts several cells in each batch
@@ -124,13 +133,39 @@ def test_a_backlog_is_taken_whole_and_in_budgets(tmp_path):
     """Trains and single packets of every size, more than fit one epoch, must all be counted."""
     noise = random.Random(2)
     with Hypaced(tmp_path, "--epoch-us", 5000) as daemon, observer() as stranger:
-        server = daemon.attach()
-        stranger.connect(("127.0.0.1", server.serve()))
+        # A client's server is never filtered, however much junk it sends.
+        client = daemon.attach()
+        client.connect(stranger.getsockname()[1])
+        stranger.connect(stranger.recvfrom(2048)[1])
         sent = 0
         for _ in range(20):
             for _ in range(12):
                 size, count = noise.choice([(1, 64), (128, 64), (1440, 8), (1440, 1), (9000, 1)])
-                stranger.setsockopt(socket.IPPROTO_UDP, 103, size)  # UDP_SEGMENT
+                stranger.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, size)
                 stranger.send(noise.randbytes(size * count))
                 sent += count
-            eventually(lambda sent=sent: server.count("junk_packets") == sent)
+            eventually(lambda sent=sent: client.count("junk_packets") == sent)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+def test_under_a_flood_a_tunnel_loses_nothing_and_memory_is_flat(tmp_path, host):
+    skip_without_ipv6(host)
+    # With long epochs the budget is small, so even a starved sender floods it.
+    with Hypaced(tmp_path, "--epoch-us", 20_000) as daemon:
+        server, client = daemon.attach(), daemon.attach()
+        port = server.serve("[::]:0", spacing_ns=5_000_000)
+        client.connect(f"{host}:{port}", "[::]:0")
+        server.receive(5)
+        before = daemon.memory()
+
+        def clean_stretch():
+            lost = client.count("retransmissions")
+            server.receive(50)
+            return client.count("retransmissions") == lost
+
+        with flood(host.strip("[]"), port, pause=0.0005) as sent:
+            eventually(lambda: sent[0] > 50_000)
+            eventually(clean_stretch)
+            assert 0 < server.count("junk_packets") < sent[0] / 2
+        assert daemon.memory() - before < 1 << 20
+        assert server.count("tunnels_lost") == 0

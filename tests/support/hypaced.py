@@ -3,10 +3,13 @@
 import ctypes
 import fcntl
 import os
+import random
 import socket
 import subprocess
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from ipaddress import ip_address
 from pathlib import Path
 
 from pacer import abi, counters
@@ -17,6 +20,7 @@ from support.relay import FaultyRelay
 
 REPOSITORY = Path(__file__).parents[2]
 KEY = bytes(range(32))
+UDP_SEGMENT = 103
 REGION_BYTES = 1 << 20  # more than the limits below need
 
 
@@ -123,10 +127,43 @@ class Hypaced(ExitStack):
     def log(self):
         return self._log.read_text()
 
+    def memory(self):
+        return private_memory(self.process.pid)
+
     def attach(self, wanted=None, file=None, **fields):
         tenant = Tenant(self.path, wanted or limits(), file or region(), **fields)
         self.callback(tenant.close)
         return tenant
+
+
+def private_memory(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024
+
+
+@contextmanager
+def flood(host, port, pause=0.0, seconds=60):
+    """Send trains of junk from many ports of a loopback address. Yields [packets so far]."""
+    assert ip_address(host).is_loopback
+    stop, sent, deadline = threading.Event(), [0], time.monotonic() + seconds
+    train = random.Random(4).randbytes(44 * abi.CELL_STOCK)
+
+    def send():
+        while not stop.wait(pause) and time.monotonic() < deadline:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            with socket.socket(family, socket.SOCK_DGRAM) as udp:
+                udp.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, abi.CELL_STOCK)
+                for _ in range(4):
+                    udp.sendto(train, (host, port))
+                    sent[0] += 44
+
+    thread = threading.Thread(target=send)
+    thread.start()
+    try:
+        yield sent
+    finally:
+        stop.set()
+        thread.join()
 
 
 class Tap(FaultyRelay):

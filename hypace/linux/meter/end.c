@@ -11,24 +11,38 @@
 #include "util.h"
 
 #define EPOCH_NS (1000 * NS_PER_US)
+#define REPLY_SPACING_NS 10000
+#define REQUEST_BYTES 200
 #define BUSY_SERVICE 0
 #define IDLE_SERVICE 1
 
-const struct hd_timing virtual_time = { .origin_ns = UINT64_MAX, .epoch_ns = EPOCH_NS };
-
 static uint8_t application[PACER_BLOCK];
+
+static uint64_t *owed_by(const struct end *end, const struct gp_flow *flow)
+{
+	return &end->owed[flow - end->guest->flows];
+}
+
+static void stir(struct end *end, struct gp_flow *flow, uint64_t bytes)
+{
+	*owed_by(end, flow) = bytes;
+	end->stirred[end->stirred_count++] = flow;
+}
 
 /* Both copy, so that the engine finds the caches as real sockets would leave them. */
 static long read_bytes(void *host, struct gp_flow *flow, const struct gp_span *spans, int count)
 {
-	const struct end *end = host;
+	uint64_t *owed = owed_by(host, flow);
 	long total = 0;
 
-	if (!end->sends || flow->service != BUSY_SERVICE)
-		return GP_AGAIN;
-	for (int i = 0; i < count; total += spans[i++].length)
-		memcpy(spans[i].data, application, spans[i].length);
-	return total;
+	for (int i = 0; i < count && *owed; i++) {
+		size_t length = hd_min(spans[i].length, *owed);
+
+		memcpy(spans[i].data, application, length);
+		*owed -= length;
+		total += length;
+	}
+	return total ? total : GP_AGAIN;
 }
 
 static long write_bytes(void *host, struct gp_flow *flow, const struct gp_span *spans, int count)
@@ -39,15 +53,22 @@ static long write_bytes(void *host, struct gp_flow *flow, const struct gp_span *
 	for (int i = 0; i < count; total += spans[i++].length)
 		memcpy(application, spans[i].data, spans[i].length);
 	end->bytes_received += total;
+	if (end->server && end->load->reply)
+		stir(end, flow, end->load->reply * (end->load->cell - PACER_CELL_OVERHEAD));
 	return total;
+}
+
+static uint64_t endless(const struct end *end, uint32_t service)
+{
+	bool sends = end->server || end->load->both;
+
+	return sends && service == BUSY_SERVICE && !end->load->reply ? UINT64_MAX : 0;
 }
 
 static bool connect_flow(void *host, struct gp_flow *flow)
 {
-	struct end *end = host;
-
-	flow->socket = end;
-	end->connected[end->connecting++] = flow;
+	flow->socket = host;
+	stir(host, flow, endless(host, flow->service));
 	return true;
 }
 
@@ -95,11 +116,13 @@ static void start_end(struct end *end, const struct load *load, bool server)
 	int region = memfd_create("pacer-meter", MFD_CLOEXEC | MFD_ALLOW_SEALING), bell;
 	void *memory = calloc(1, gp_size(&limits));
 
-	*end = (struct end){ .server = server, .sends = server || load->both };
+	*end = (struct end){ .load = load, .server = server };
 	if (!hp_size(&limits, hd_cipher))
 		hd_die(HD_EXIT_USAGE, "that load is past the engine's limits");
-	end->connected = calloc(limits.flows, sizeof(*end->connected));
-	if (!memory || !end->connected || region < 0 ||
+	end->owed = calloc(2 * limits.flows, sizeof(*end->owed));
+	end->stirred = calloc(2 * limits.flows, sizeof(*end->stirred));
+	end->busy = calloc(limits.flows, sizeof(*end->busy));
+	if (!memory || !end->owed || !end->stirred || !end->busy || region < 0 ||
 	    ftruncate(region, pacer_region_size(&limits)) ||
 	    fcntl(region, F_ADD_SEALS, F_SEAL_SHRINK) ||
 	    (errno = hd_tenant_init(&end->tenant, &limits, region, &timing, &bell)) ||
@@ -121,24 +144,24 @@ static void command(struct end *end, struct pacer_command command)
 static struct pacer_shape shape_for(const struct load *load)
 {
 	uint32_t spacing_ns = hd_min(EPOCH_NS * load->tunnels / load->cells, NS_PER_S);
-	struct pacer_timing timing = { .request_cells = 1,
-				       .decide_us = 1000,
-				       .delay_us = 3000,
-				       .cells = 1,
-				       .spacing_ns = spacing_ns };
+	struct pacer_shape shape = { .grid_us = 4000 };
 
-	if (load->exchanges)
-		return (struct pacer_shape){ .mode = PACER_MODE_EXCHANGES,
-					     .grid_us = 1000,
-					     .max_part = 4096,
-					     .first = timing,
-					     .usual = timing };
-	/* Even a client that only listens needs cells, to open its flows. */
-	return (struct pacer_shape){ .mode = PACER_MODE_COVER,
-				     .grid_us = 1000,
-				     .down_ns = spacing_ns,
-				     .up_ns = load->both ? spacing_ns
-							 : hd_min(16ull * spacing_ns, NS_PER_S) };
+	if (load->reply) {
+		shape.mode = PACER_MODE_EXCHANGES;
+		shape.max_part = load->reply;
+		shape.first = shape.usual = (struct pacer_timing){ .request_cells = 1,
+								   .decide_us = 1000,
+								   .delay_us = 3000,
+								   .cells = load->reply,
+								   .spacing_ns = REPLY_SPACING_NS };
+		shape.first.cells = 1;
+	} else {
+		shape.mode = PACER_MODE_COVER;
+		shape.down_ns = spacing_ns;
+		/* Even a client that only listens needs cells, to open its flows. */
+		shape.up_ns = load->both ? spacing_ns : hd_min(16ull * spacing_ns, NS_PER_S);
+	}
+	return shape;
 }
 
 void start_ends(struct end *server, struct end *client, const struct load *load)
@@ -160,20 +183,32 @@ void start_ends(struct end *server, struct end *client, const struct load *load)
 	}
 }
 
-void open_flows(struct end *client, const struct load *load)
+void open_flows(struct end *client)
 {
-	for (uint32_t i = 0; i < load->idle_flows + load->flows; i++) {
-		struct gp_flow *flow =
-			gp_accept(client->guest, i % load->tunnels,
-				  i < load->idle_flows ? IDLE_SERVICE : BUSY_SERVICE, client);
+	const struct load *load = client->load;
 
-		gp_ready(client->guest, flow, GP_READABLE | GP_WRITABLE);
+	for (uint32_t i = 0; i < load->flows + load->idle_flows; i++) {
+		uint32_t service = i < load->flows ? BUSY_SERVICE : IDLE_SERVICE;
+
+		client->busy[i] = gp_accept(client->guest, i % load->tunnels, service, client);
+		stir(client, client->busy[i], endless(client, service));
 	}
+}
+
+static void ask(struct end *client)
+{
+	const struct load *load = client->load;
+	uint64_t due = ++client->epochs * load->cells / load->reply;
+
+	for (uint32_t asked = 0; client->requests < due && asked < load->flows; asked++)
+		stir(client, client->busy[client->requests++ % load->flows], REQUEST_BYTES);
 }
 
 void serve_guest(struct end *end)
 {
 	gp_service(end->guest);
-	while (end->connecting)
-		gp_ready(end->guest, end->connected[--end->connecting], GP_READABLE | GP_WRITABLE);
+	if (end->asking)
+		ask(end);
+	while (end->stirred_count)
+		gp_ready(end->guest, end->stirred[--end->stirred_count], GP_READABLE | GP_WRITABLE);
 }

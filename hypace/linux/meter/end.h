@@ -10,28 +10,33 @@ struct load {
 	uint32_t cell;
 	uint32_t cells; /* an epoch, over all tunnels */
 	uint32_t tunnels;
-	uint32_t flows; /* that always have bytes to send */
+	uint32_t flows; /* busy ones */
 	uint32_t idle_flows;
-	bool both;	/* the client sends as much as the server */
-	bool exchanges; /* in place of cover */
+	uint32_t reply; /* cells; the busy flows take turns to ask for one. 0 means cover. */
+	uint32_t both;	/* under cover, the client sends as much as the server */
 };
 
 struct end {
+	const struct load *load;
 	struct hd_tenant tenant;
 	struct gp_core *guest;
-	bool server, sends;
-	struct gp_flow **connected; /* since the guest was last served */
-	uint32_t connecting;
+	bool server;
+	uint64_t *owed;		  /* for each ring, the bytes that the application has to send */
+	struct gp_flow **stirred; /* flows to report as ready */
+	uint32_t stirred_count;
 	uint64_t bytes_received;
-};
 
-/* Time is virtual. With the origin at infinity, every arrival belongs to the next epoch. */
-extern const struct hd_timing virtual_time;
+	/* A client's. */
+	struct gp_flow **busy;
+	bool asking;
+	uint64_t epochs, requests;
+};
 
 /* These exit on failure. */
 void start_ends(struct end *server, struct end *client, const struct load *load);
-void open_flows(struct end *client, const struct load *load);
+void open_flows(struct end *client);
 
+/* Once an epoch. */
 void serve_guest(struct end *end);
 
 #endif

@@ -45,7 +45,7 @@ struct row {
 };
 
 static struct load load = { .cell = PACER_CELL_STOCK, .cells = 128, .tunnels = 1, .flows = 1 };
-static uint32_t epochs = 1000, pause_us, priority, cpu = UINT32_MAX, both, exchanges, bare;
+static uint32_t epochs = 1000, pause_us, priority, cpu = UINT32_MAX, bare;
 static const char *cipher_name;
 static struct end server, client;
 static uint64_t epoch;
@@ -61,8 +61,8 @@ static void parse_word(const char *word)
 		{ "tunnels=", &load.tunnels, 1, PACER_TUNNELS_MAX },
 		{ "flows=", &load.flows, 0, PACER_FLOWS_MAX },
 		{ "idle_flows=", &load.idle_flows, 0, PACER_FLOWS_MAX },
-		{ "both=", &both, 0, 1 },
-		{ "exchanges=", &exchanges, 0, 1 },
+		{ "both=", &load.both, 0, 1 },
+		{ "reply=", &load.reply, 0, 4096 },
 		{ "bare=", &bare, 0, 1 },
 		{ "epochs=", &epochs, 1, 10000000 },
 		{ "pause_us=", &pause_us, 0, 1000000 },
@@ -74,7 +74,7 @@ static void parse_word(const char *word)
 		cipher_name = word + strlen("cipher=");
 		return;
 	}
-	for (size_t i = 0; i < sizeof(known) / sizeof(known[0]); i++) {
+	for (size_t i = 0; i < hd_count(known); i++) {
 		size_t length = strlen(known[i].name);
 		unsigned long value;
 		char *rest;
@@ -109,7 +109,8 @@ static struct steps run_end(struct end *end, uint64_t pause_ns)
 	steps.wake = lap(&clock);
 	hd_endpoint_read(tenant->endpoints[0]);
 	steps.read = lap(&clock);
-	hd_tenant_prepare(tenant, &virtual_time, epoch);
+	hd_tenant_receive(tenant, epoch, HP_NEVER);
+	hd_tenant_prepare(tenant, epoch);
 	steps.prepare = lap(&clock);
 	hd_batch_send(&tenant->batch);
 	steps.send = lap(&clock);
@@ -173,13 +174,15 @@ static void warm_up(void)
 		run_epoch(0);
 	for (int i = 0; i < SETTLE_EPOCHS; i++)
 		run_epoch(0);
-	open_flows(&client, &load);
+	open_flows(&client);
 	while (server.guest->sockets < load.flows + load.idle_flows) {
 		if (epoch >= OPEN_EPOCHS_MAX)
 			hd_die(HD_EXIT_FAILED, "the meter's flows did not open; is loopback up?");
 		run_epoch(0);
 	}
-	for (int i = 0; i < SETTLE_EPOCHS; i++)
+	/* Congestion windows must open, and a server looks at a new flow for two seconds. */
+	client.asking = load.reply;
+	for (int i = 0; i < (load.reply ? 2100 : SETTLE_EPOCHS); i++)
 		run_epoch(0);
 }
 
@@ -205,8 +208,6 @@ int main(int argc, char **argv)
 
 	for (int i = 1; i < argc; i++)
 		parse_word(argv[i]);
-	load.both = both;
-	load.exchanges = exchanges;
 	hd_cipher = hd_choose_cipher(cipher_name);
 	rows = hd_map(epochs * sizeof(*rows));
 	if (!hd_cipher || !rows || (cpu != UINT32_MAX && !hd_pin(cpu)))
@@ -217,8 +218,8 @@ int main(int argc, char **argv)
 	heap = mallinfo2().uordblks;
 	warm_up();
 	/* OpenSSL keeps keys on the heap, and half of those are the client's. */
-	memory = hp_size(&tenant->limits, hd_cipher) + tenant->batch.mapped +
-		 tenant->endpoints[0]->mapped + (hd_max(mallinfo2().uordblks, heap) - heap) / 2;
+	memory = hp_size(&tenant->limits, hd_cipher) +
+		 (hd_max(mallinfo2().uordblks, heap) - heap) / 2;
 
 	realtime = priority && hd_make_realtime(priority);
 	for (uint32_t i = 0; i < epochs; i++) {
