@@ -18,7 +18,7 @@ from .relay import Packet, Relay, tapped
 
 CLASS = 1
 HEADER_BYTES = 512
-ATTEMPTS = 4
+ATTEMPTS = 4  # at each fetch
 
 
 @dataclass
@@ -78,7 +78,9 @@ class Tunnel:
             f"serve --listen 127.0.0.1:0 --to 127.0.0.1:{backend} --schedules", schedules
         )
         self.relay = stack.enter_context(Relay(address.split(server.status()["listen"][0])[1]))
-        self.client = start(f"connect --peer 127.0.0.1:{self.relay.port} --local 127.0.0.1:0")
+        peer = f"127.0.0.1:{self.relay.port}"
+        # A keep-alive would add a cell to whichever visit it fell in.
+        self.client = start(f"connect --peer {peer} --local 127.0.0.1:0 --keepalive 20s")
         self.client.wait_until_up()
         self.port = address.split(self.client.status()["tunnels"][0]["local"]["0"])[1]
         self.ends = server, self.client
@@ -87,11 +89,12 @@ class Tunnel:
         return sum((Counter(end.status()[group]) for end in self.ends), Counter())
 
     def _upsets(self) -> Counter[str]:
-        # A late batch moves cells by an epoch, but adds none.
-        upsets = self.total("departures") + Counter(
-            retransmissions=self.total("counters")["retransmissions"]
-        )
-        del upsets["late_batches"]
+        upsets, counters = self.total("departures"), self.total("counters")
+        del upsets["late_batches"]  # these move cells, but add none
+        upsets["retransmissions"] = counters["retransmissions"]
+        # A flow has one for its page and one for its FINs. A third means that a grid point fell
+        # between the client's connect and its request.
+        upsets["extra exchanges"] = counters["exchanges"] - 2 * counters["flows_opened"]
         return upsets
 
     def _is_idle(self) -> bool:
