@@ -108,13 +108,12 @@ def _spacing(samples: Samples, rows: Ints, cell: int) -> int:
     return min(-(-int(pauses[rank]) // US) * US, schedule.MAX_SPACING_NS) if rank >= 0 else 0
 
 
-def _delays(samples: Samples, rows: Ints, reply: Class, goal: Goal, cell: int) -> Ints:
+def _delays(samples: Samples, rows: Ints, reply: Class, cell: int) -> Ints:
     """Return the delay that each exchange with one of these writes needed."""
     writes = samples.writes
     starts = np.flatnonzero(np.diff(writes.exchange[rows], prepend=-1))
-    if goal.miss_rate is None:
-        return writes.time[rows[starts]]
-    # Each write must be in time for its own slot. Spare slots are left as a margin.
+    # Each write must be in time for its own slot, and spare slots are left as a margin. The
+    # first write alone says too little: it is often a TLS ticket, sent before any work is done.
     whole = _cells(samples.exchanges.reply_bytes[writes.exchange[rows]], cell)
     slot = whole - _cells(writes.left[rows], cell)
     return np.maximum.reduceat(writes.time[rows] - slot * reply.spacing_ns, starts)
@@ -131,9 +130,10 @@ def fit(samples: Samples, chosen: Flags, base: Schedule, goal: Goal) -> Schedule
         known = replies.get(group, replace(base.reply(group), cells=1))
         reply = replace(known, cells=_roomy(exchanges.reply_bytes[members], known.cells, cell))
         if group in writes_of:
-            spacing = _spacing(samples, writes_of[group], cell)
+            # The spacing of [default] and [first] is also that of requests and of new classes.
+            spacing = _spacing(samples, writes_of[group], cell) if group > DEFAULT else 0
             reply = replace(reply, spacing_ns=max(spacing, goal.min_spacing_ns))
-            delays[group] = _delays(samples, writes_of[group], reply, goal, cell)
+            delays[group] = _delays(samples, writes_of[group], reply, cell)
         replies[group] = reply
 
     indicated = exchanges.indicated[chosen & (exchanges.indicated != NEVER)]

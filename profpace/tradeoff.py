@@ -8,8 +8,8 @@ from . import documents, videos
 from .arrays import Floats, Ints
 from .library import Library
 
-# The paper's algorithm takes time that grows with the square of the library.
-MAX_GREEDY_VIDEOS = 2000
+# The paper's algorithm reads the library once for each cluster and each length of video.
+MAX_GREEDY_WORK = 10**10
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,11 @@ def of_videos(library: Library) -> Tradeoff:
 
     min_sizes = _min_sizes(len(sizes), 4)
     curves = {
-        "Pacer, short search": {k: outcome(videos.anneal(sizes, k, work=0)) for k in min_sizes}
+        "Pacer, short search": {
+            k: outcome(videos.anneal(sizes, k, videos.WORK // 10)) for k in min_sizes
+        }
     }
-    if len(sizes) <= MAX_GREEDY_VIDEOS:
+    if sizes.size * len(sizes) * len(np.unique(lengths)) <= MAX_GREEDY_WORK:
         curves["The paper's algorithm"] = {
             k: outcome(videos.greedy(sizes, lengths, k)) for k in min_sizes if k > 1
         }

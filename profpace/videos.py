@@ -20,6 +20,10 @@ NEIGHBOURS = 24
 # They are counts rather than times so that the same library always gives the same clusters.
 WORK, STEP_WORK = 4_000_000_000, 60_000
 MIN_SWEEPS, MAX_SWEEPS = 4, 400
+# A sweep takes a step for each video, unless the budget allows fewer.
+MIN_STEPS = 64
+# The search sees long videos at this resolution.
+MAX_COLUMNS = 256
 # Temperatures of the first and last sweep, as shares of the mean padding.
 HOT, COLD = 0.3, 0.02
 
@@ -135,17 +139,32 @@ def _anneal_block(sizes: Ints, min_size: int, work: int) -> Ints:
     if best[-1] == 0:
         return best
     compared = 2 * (min(count, NEIGHBOURS * min_size) + count // min_size) * sizes.shape[1]
-    sweeps = min(max(work // (count * (compared + STEP_WORK)), MIN_SWEEPS), MAX_SWEEPS)
+    steps = work // (compared + STEP_WORK)
+    sweeps = min(max(steps // count, MIN_SWEEPS), MAX_SWEEPS)
     state = _Annealer(sizes, best, min_size)
     random = np.random.default_rng(0)
     least = state.cost()
     for share in [*np.geomspace(HOT, COLD, sweeps), 0.0, 0.0]:
         heat = share * max(state.cost() / count - 1, 0)
-        for video in random.permutation(count):
+        for video in random.permutation(count)[: max(steps // sweeps, MIN_STEPS)]:
             state.step(video, heat, random)
         if state.cost() < least:
             least, best = state.cost(), state.labels.copy()
     return best
+
+
+def _condensed(sizes: Ints) -> Ints:
+    """Drop unused columns, and sum neighbouring ones if there are still too many.
+
+    Half of the resolution is spread evenly, and half goes where the usual video has its bytes.
+    """
+    sizes = sizes[:, sizes.any(axis=0)]
+    count = sizes.shape[1]
+    if count <= MAX_COLUMNS:
+        return sizes
+    shares = (1 / sizes.sum(axis=1)) @ sizes / len(sizes) + 1 / count
+    groups = ((np.cumsum(shares) - shares) * MAX_COLUMNS / 2).astype(np.int64)
+    return np.add.reduceat(sizes, np.unique(groups, return_index=True)[1], axis=1)
 
 
 def anneal(sizes: Ints, min_size: int, work: int = WORK) -> Ints:
@@ -156,7 +175,6 @@ def anneal(sizes: Ints, min_size: int, work: int = WORK) -> Ints:
     labels = np.empty(len(sizes), np.int64)
     count = 0
     for rows in np.array_split(order, -(-len(order) // max(BLOCK, 4 * min_size))):
-        used = sizes[rows].any(axis=0)
-        labels[rows] = count + _anneal_block(sizes[rows][:, used], min_size, work)
+        labels[rows] = count + _anneal_block(_condensed(sizes[rows]), min_size, work)
         count = labels[rows].max() + 1
     return labels

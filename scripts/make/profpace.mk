@@ -1,10 +1,12 @@
-.PHONY: nginx-module apache-module install-nginx-module install-apache-module
-.PHONY: check-profpace test-profpace bench-cluster bench-web bench-video
+.PHONY: nginx-module apache-module install-nginx-module install-apache-module tidy-modules
+.PHONY: check-profpace test-profpace bench-cluster bench-web bench-video stock-schedules
 
 WEB_SOURCES := $(wildcard gpace/web/*.c gpace/lib/*.c)
 WEB_HEADERS := $(wildcard gpace/web/*.h gpace/lib/*.h include/pacer/*.h)
 NGINX_MODULE := build/nginx/ngx_http_pacer_module.so
 APACHE_MODULE := build/apache/mod_pacer.so
+NGINX_FOLDERS := core event event/modules os/unix http http/modules http/v2
+APACHE_FLAGS = $$(apr-1-config --cppflags --includes) -isystem "$$(apxs -q INCLUDEDIR)"
 CORPORA := python3.11-doc postgresql-doc-15 linux-doc-6.1
 
 nginx-module: $(NGINX_MODULE)
@@ -23,8 +25,7 @@ $(APACHE_MODULE): gpace/apache/mod_pacer.c $(WEB_SOURCES) $(WEB_HEADERS)
 	@$(APT) build-essential apache2 apache2-dev
 	@mkdir -p $(@D)
 	@$(CC) -shared -fPIC -O2 -g -Wall -Wextra -Wno-unused-parameter -Werror \
-		$$(apr-1-config --cppflags --includes) -isystem "$$(apxs -q INCLUDEDIR)" \
-		-Igpace/web -Igpace/lib -Iinclude -o $@ $< $(WEB_SOURCES)
+		$(APACHE_FLAGS) -Igpace/web -Igpace/lib -Iinclude -o $@ $< $(WEB_SOURCES)
 
 install-nginx-module: $(NGINX_MODULE)
 	install -D -m 644 -t $(DESTDIR)/usr/lib/nginx/modules $<
@@ -36,6 +37,12 @@ install-apache-module: $(APACHE_MODULE)
 	install -d $(DESTDIR)/etc/apache2/mods-available
 	echo 'LoadModule pacer_module /usr/lib/apache2/modules/$(<F)' \
 		> $(DESTDIR)/etc/apache2/mods-available/pacer.load
+
+tidy-modules: nginx-module apache-module
+	@$(APT) clang-tidy
+	clang-tidy --quiet gpace/{web,nginx,apache}/*.c -- -Igpace/web -Igpace/lib \
+		$(addprefix -isystem build/nginx/,. $(addprefix src/,$(NGINX_FOLDERS))) \
+		$(APACHE_FLAGS) 2>/dev/null
 
 PROFPACE_QUICK := $(addprefix tests/profpace/test_,clustering.py cluster_command.py profile.py)
 
@@ -54,5 +61,9 @@ bench-web bench-video: build nginx-module apache-module
 	@$(APT) python3.11-doc memcached openssl wrk
 	PYTHONPATH=tests scripts/$@
 
+stock-schedules: build nginx-module
+	@$(APT) openssl wrk
+	PYTHONPATH=tests scripts/make-schedules
+
 CHECKS += check-profpace
-TESTS += test-profpace
+TESTS += tidy-modules test-profpace

@@ -3,10 +3,14 @@
 import gzip
 import os
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from pacer import config, schedule
 from support.sites import classes_in, rows
+
+STOCK = Path(__file__).parents[2] / "schedules"
 
 
 def schedules(out):
@@ -221,3 +225,15 @@ def test_a_dash_folder(tmp_path, out, command):
 
     (www / "c/v.mpd").write_text(MANIFEST.format("", "<BaseURL>z</BaseURL><SegmentBase/>"))
     assert "each segment as its own file" in command("check", www, out, status=2)
+
+
+@pytest.mark.parametrize("name", schedule.STOCK)
+def test_a_stock_schedule_gives_its_timing(site, out, command, name):
+    command("cluster", site, "--min-size", 2, "--base", name, "-o", out)
+    stock, made = schedule.load(STOCK / f"{name}.toml"), schedule.load(out / "site.toml")
+    assert (made.default, made.first) == (stock.default, stock.first)
+    assert made.classes[1].spacing_ns == stock.default.spacing_ns
+
+
+def test_the_stock_configuration_for_browsers_loads():
+    assert config.load(STOCK / "browsing.toml").shapes["browsing"].burst_ns

@@ -81,6 +81,13 @@ def test_a_large_library_is_searched_in_blocks(monkeypatch):
     assert np.bincount(labels).min() >= 3
 
 
+def test_long_videos_are_searched_at_a_lower_resolution():
+    # All have one total, so only their shapes tell the two kinds apart.
+    long, short = np.full(2000, 100), np.repeat([400, 0], [500, 1500])
+    labels = videos.anneal(np.array([long, short] * 4), 4, work=10**7)
+    assert len(set(labels[::2])) == len(set(labels[1::2])) == 1
+
+
 @pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize("kind", ["documents", "videos"])
 def test_an_update_never_parts_classmates(kind, seed):

@@ -15,7 +15,7 @@ import pytest
 
 from pacer import abi
 from support import servers, sites
-from support.tunnel import Tunnel
+from support.tunnel import CALM, Tunnel
 
 GUIDE = Path(__file__).parents[2] / "Documentation/tenant-guide.md"
 ROOT = servers.PYTHON_DOCS
@@ -95,7 +95,8 @@ def test_learn_profile_enforce(server, tmp_path, command, monkeypatch):
             tunnel.client.wait(lambda: closed(tunnel), "close its flow")
             # Learn mode hides nothing, which shows that this test can see a leak.
             small, large = members[min(members)][0], members[max(members)][-1]
-            assert shape_of_fetch(tunnel, web, small) < shape_of_fetch(tunnel, web, large)
+            cells = [sum(n for _, n in shape_of_fetch(tunnel, web, x)) for x in (small, large)]
+            assert cells[0] < cells[1]
         assert Path("events.log").stat().st_mode & 0o777 == 0o600
 
         assert "held-out" in command(*guide("profile"), "--slack", "60ms")
@@ -140,9 +141,9 @@ def test_a_browser_under_burst_cover(tmp_path):
     pages = {"process/howto.html": "socks5", "userspace-api/media/v4l/dev-subdev.html": "http"}
     flags = [word.replace("www.example.org", servers.HOST_NAME) for word in guide("--burst")]
     # A longer step than the guide's, for a browser that shares its CPU.
-    flags = [*after_key(flags), "--burst", "6s"]
+    flags = [*after_key(flags), "--burst", "6s", *CALM]
     log, images = tmp_path / "requests.log", {}
-    proxy = ["--proxy", "127.0.0.1:0", *QUIET]
+    proxy = ["--proxy", "127.0.0.1:0", *QUIET, *CALM]
     with (
         servers.nginx(tmp_path / "web", LINUX_DOCS, server=f'access_log "{log}";') as web,
         Tunnel(tmp_path, web.https, *flags, client_flags=proxy, relay=True) as tunnel,

@@ -1,4 +1,4 @@
-"""Load from wrk, and the steps of the tenant's guide under that load. For benchmarks."""
+"""Load from wrk, and tunnels that log it. For benchmarks."""
 
 import json
 import subprocess
@@ -37,12 +37,11 @@ def wrk(folder, port, names, connections, seconds):
     return json.loads(printed.splitlines()[-1])
 
 
-def learn(folder, web, names, connections, seconds):
-    """Return the server's and the client's event log of this load."""
-    logs = folder / "events.log", folder / "client.log"
-    for log in logs:
-        log.unlink(missing_ok=True)
-    client = ["--log", logs[1]]
-    with Tunnel(folder, web.https, "--learn", "--log", logs[0], client_flags=client) as tunnel:
-        wrk(folder, tunnel.port, names, connections, seconds)
-    return logs
+def logs(folder):
+    return folder / "events.log", folder / "client.log"
+
+
+def logged_tunnel(folder, web, *shape):
+    """A tunnel with the engine's stock priority, whose ends append to logs(folder)."""
+    server, client = (["--log", log, "--priority", 10] for log in logs(folder))
+    return Tunnel(folder, web.https, *shape, *server, client_flags=client)

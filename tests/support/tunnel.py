@@ -19,6 +19,8 @@ atexit.register(shutil.rmtree, os.environ["PACER_RUNTIME_DIR"], ignore_errors=Tr
 
 # A real-time engine would starve the rest of a small machine.
 POLITE = ["--priority", "0"]
+# An engine spins for its guard. Several that run for long must leave each other some CPU.
+CALM = ["--epoch", "5ms", "--guard", "400us", "--guard-cap", "600us"]
 
 
 def pacer(*words, cwd=None, prefix=()):

@@ -4,9 +4,10 @@ from contextlib import ExitStack, contextmanager
 
 from support import player, servers, sites, tunnel
 from support.slow_link import SlowLink
-from support.tunnel import Tunnel
+from support.tunnel import CALM, Tunnel
 
 SEGMENT_SECONDS = 2
+BACKEND_COVER = ["--cover", "100mbit", "--cover-up", "5mbit"]
 
 
 def playlist(classes, video, rendition):
@@ -31,7 +32,7 @@ def service(folder, classes, segments, two_tier):
                     )
                     assert servers.read_exactly(connection, 8) == b"STORED\r\n"
             link = stack.enter_context(
-                Tunnel(folder, cache, "--cover", "100mbit", "--cover-up", "5mbit")
+                Tunnel(folder, cache, *BACKEND_COVER, *CALM, client_flags=CALM)
             )
             extra = (
                 f"location / {{ set $memcached_key $uri; memcached_pass 127.0.0.1:{link.port}; }}"
@@ -53,8 +54,10 @@ def delivery(folder, web, schedules, link_rate=None):
     """Put a tunnel before `web`. Yields the server's end, and the port for players."""
     key = tunnel.make_key(folder / "viewer.key")
     with ExitStack() as stack:
-        server = stack.enter_context(tunnel.serve(folder, key, web.https, "--schedules", schedules))
+        server = stack.enter_context(
+            tunnel.serve(folder, key, web.https, "--schedules", schedules, *CALM)
+        )
         peer = stack.enter_context(SlowLink(server.port, link_rate)) if link_rate else server
-        client = stack.enter_context(tunnel.connect(folder, key, peer.port))
+        client = stack.enter_context(tunnel.connect(folder, key, peer.port, *CALM))
         client.wait_until_up()
         yield server, client.port
