@@ -64,6 +64,34 @@ TEST(a_server_starts_a_burst_and_a_close_one_counts_as_renewed)
 	finish_clean(later);
 }
 
+/* Holds the server's step until the client's is long over, and then the client's next likewise. */
+static void hold_steps(struct sim *sim, const struct sim_packet *packet, const uint8_t *bytes,
+		       uint64_t index, struct sim_fate *fate)
+{
+	uint64_t from = (packet->from == SIM_SERVER ? 150 : 1000) * MS;
+	uint64_t until = (packet->from == SIM_SERVER ? 1300 : 2500) * MS;
+
+	if (packet->length != PACER_SHORT_CELL && packet->time >= from && packet->time < until)
+		fate->delay[0] = until - packet->time;
+}
+
+TEST(a_burst_that_the_network_forces_is_counted)
+{
+	for (uint64_t large = 0; large < 2; large++) {
+		struct sim_config config = cover(1000000, 10000000, 500000);
+		struct sim *sim;
+
+		config.network.meddle = hold_steps;
+		sim = start(&config);
+		sim_connect(sim, SETTLED, STEPS(WRITE(100), SHUTDOWN, READ_ALL, CLOSE),
+			    STEPS(READ_ALL, WRITE(large ? 100000 : 1), CLOSE));
+		sim_run(sim, 6 * SECOND);
+		EQUAL(PUBLIC(sim, SIM_CLIENT, bursts), 1 + large);
+		EQUAL(PUBLIC(sim, SIM_CLIENT, renewed_bursts), large);
+		finish_clean(sim);
+	}
+}
+
 TEST(tunnels_share_an_epochs_budget_evenly)
 {
 	struct sim_config config = cover(50000, 50000000, 0);

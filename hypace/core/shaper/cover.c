@@ -94,4 +94,6 @@ void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t
 {
 	if (tunnel->terms.burst_us && (int32_t)(step - tunnel->cover.header.flow) > 0)
 		begin_step(shaper, tunnel, step);
+	else /* A step lasts while its cells arrive, however long the network has held them. */
+		tunnel->burst_ended_at = shaper->now;
 }
