@@ -255,6 +255,26 @@ TEST(a_stalled_client_still_gives_a_whole_grid_step)
 	finish_clean(sims[1]);
 }
 
+TEST(a_stall_in_an_empty_epoch_is_counted_if_it_delays_cells)
+{
+	for (uint64_t delays = 0; delays < 2; delays++) {
+		struct sim_config config = exchanges();
+		struct sim *sim = start(&config);
+		struct sim_node *server = &sim->nodes[SIM_SERVER];
+		uint64_t decide = ANCHOR / MS + 10;
+
+		sim_connect(sim, SETTLED, GET, STEPS(READ(100), INDICATE(9), CLOSE));
+		sim_run(sim, decide * MS - 1);
+		EQUAL(hp_prepare(server->engine, decide, server->batch, server->buffer), 0);
+		/* The reply is due 20 epochs on. */
+		server->epoch = decide + (delays ? 30 : 10);
+		hp_finish(server->engine, server->epoch);
+		sim_run(sim, SECOND);
+		EQUAL(PUBLIC(sim, SIM_SERVER, late_batches), delays);
+		finish_clean(sim);
+	}
+}
+
 TEST(a_reload_keeps_flows_and_tells_the_client)
 {
 	struct sim_config config = exchanges();

@@ -23,7 +23,7 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 		return NULL;
 	shaper->limits = *limits;
 	shaper->host = *host;
-	shaper->next_epoch = HP_NEVER;
+	shaper->next_epoch = shaper->overdue_epoch = HP_NEVER;
 	shaper->tunnels = tunnels;
 	shaper->flows = flows;
 	shaper->slots = slots;
@@ -136,12 +136,15 @@ unsigned int hp_shaper_prepare(struct hp_shaper *shaper, uint64_t epoch, struct 
 
 void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch)
 {
-	uint64_t next = HP_NEVER;
+	uint64_t next = HP_NEVER, prepared = shaper->epoch;
 
 	set_time(shaper, epoch);
 	/* A late release moves later cells just as a late batch does. */
 	if (hp_exchanges_release(shaper) || shaper->batch_count)
-		shaper->counters.late_batches += shaper->epoch > shaper->due_epoch;
+		shaper->counters.late_batches +=
+			shaper->epoch > shaper->due_epoch || prepared == shaper->overdue_epoch;
+	else if (shaper->epoch > prepared)
+		shaper->overdue_epoch = shaper->epoch + 1;
 	shaper->counters.batches += shaper->batch_count != 0;
 	shaper->batch_count = 0;
 	if (shaper->sending.first || shaper->acking.first || shaper->greeting.first)

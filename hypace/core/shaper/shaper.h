@@ -185,6 +185,7 @@ struct hp_shaper {
 	struct pacer_public_counters counters;
 	uint64_t epoch, now;
 	uint64_t next_epoch, due_epoch, draws;
+	uint64_t overdue_epoch; /* does the work of epochs that an uncounted stall passed over */
 
 	struct hp_tunnel *tunnels;
 	struct hp_flow *flows;
