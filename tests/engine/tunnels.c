@@ -48,6 +48,20 @@ TEST(flows_outlive_an_outage_shorter_than_the_timeout)
 	finish_clean(sim);
 }
 
+TEST(a_tunnel_outlives_a_round_trip_longer_than_any_probe_timeout)
+{
+	struct sim_config config = exchanges();
+	struct sim *sim = start(&config);
+
+	sim_connect(sim, 0, STEPS(WRITE(1), READ(1), UNTIL(60 * SECOND), SHUTDOWN, READ_ALL, CLOSE),
+		    STEPS(READ(1), WRITE(1), READ_ALL, CLOSE));
+	sim_run(sim, SECOND);
+	sim->config.network.latency = 750 * MS;
+	CHECK(sim_finish(sim, 70 * SECOND));
+	check_whole(sim->connections[0]);
+	finish_clean(sim);
+}
+
 TEST(a_client_recovers_from_a_long_suspension)
 {
 	struct sim_config config = exchanges();

@@ -114,6 +114,10 @@ static void HP_INDIRECT timed_out(struct hp_shaper *shaper, struct hp_timer *tim
 		hp_recovery_arm(shaper, tunnel);
 		return;
 	}
+	if (!recovery->timeouts) {
+		recovery->doubted = oldest->packet;
+		recovery->doubted_at = oldest->sent_at;
+	}
 	if (++recovery->timeouts == PERSISTENT_TIMEOUTS)
 		hp_congestion_collapse(recovery, tunnel->session->next_packet);
 	/* Sending the probe arms the timer again. */
@@ -184,11 +188,16 @@ void hp_recovery_ack(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const s
 	}
 	if (sent_at != HP_NEVER) {
 		sample_rtt(recovery, shaper->now - sent_at);
-		recovery->timeouts = 0;
+		recovery->doubted = recovery->timeouts = 0;
 		recovery->progress_at = shaper->now;
 		tunnel->hellos = 0;
 		if (tunnel->ready.first || recovery->lost.first)
 			hp_append(&shaper->sending, &tunnel->sending);
+	} else if (recovery->doubted && recovery->doubted <= largest &&
+		   recovery->doubted >= ack->ranges[0].start) {
+		/* The path has slowed. Unless we learn that, every probe outruns its answer. */
+		sample_rtt(recovery, hp_min(shaper->now - recovery->doubted_at, 2 * PROBE_CEILING));
+		recovery->doubted = 0;
 	}
 	if (ack->whole) {
 		recovery->largest_acked = hp_max(recovery->largest_acked, largest);

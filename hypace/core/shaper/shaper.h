@@ -135,6 +135,7 @@ struct hp_recovery {
 	uint64_t largest_acked, largest_told;
 	uint64_t progress_at; /* when a slot was last acknowledged, or sent with none outstanding */
 	uint64_t rtt, rtt_latest, rtt_variance;
+	uint64_t doubted, doubted_at; /* the packet that the first probe replaced, or 0 */
 	uint32_t in_flight, timeouts;
 	bool probe; /* one packet may pass a closed window */
 
