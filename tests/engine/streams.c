@@ -134,6 +134,25 @@ TEST(flows_past_the_limit_are_reset_quickly)
 	}
 }
 
+TEST(a_crowd_of_connections_does_not_jam_a_small_server)
+{
+	for (uint32_t tunnels = 1; tunnels <= 2; tunnels++) {
+		struct sim_config config = exchanges();
+		const struct sim_step *client = STEPS(WRITE(10), READ_ALL, CLOSE);
+		const struct sim_step *server = STEPS(READ(10), WRITE(10), CLOSE);
+		struct sim *sim;
+
+		config.limits[SIM_CLIENT].tunnels = config.limits[SIM_SERVER].tunnels = tunnels;
+		config.limits[SIM_CLIENT].flows = 256;
+		sim = start(&config);
+		for (int i = 0; i < 256; i++)
+			sim_connect(sim, SETTLED, client, server)->tunnel = i % tunnels;
+		CHECK(sim_finish(sim, 5 * SECOND));
+		check_whole(sim->connections[0]);
+		finish_clean(sim);
+	}
+}
+
 TEST(rings_are_reused_by_many_flows_of_many_tunnels)
 {
 	for (current_seed = 0; current_seed < MODES; current_seed++) {

@@ -23,6 +23,7 @@ struct hp_flow *hp_flow_open(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 	hp_append(&tunnel->flows, &flow->member);
 	hp_table_add(&shaper->flow_ids, &flow->node, hp_flow_key(tunnel->index, id));
 	hp_filler_open(shaper->filler, tunnel->index, hp_flow_index(shaper, flow), id);
+	tunnel->flow_count++;
 	shaper->counters.flows_opened++;
 	return flow;
 }
@@ -49,6 +50,7 @@ void hp_flow_free(struct hp_shaper *shaper, struct hp_flow *flow)
 	hp_table_remove(&shaper->flow_ids, &flow->node);
 	hp_filler_close(shaper->filler, hp_flow_index(shaper, flow));
 	hp_append(&shaper->free_flows, &flow->member);
+	tunnel_of(flow)->flow_count--;
 	shaper->counters.flows_closed++;
 }
 

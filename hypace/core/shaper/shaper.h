@@ -104,7 +104,8 @@ struct hp_session {
 	uint64_t next_packet;
 	uint64_t generation_out, generation_in;
 	uint32_t spi_in, spi_out;
-	uint32_t room; /* bytes of running parts that the peer has memory for */
+	uint32_t room;	/* bytes of running parts that the peer has memory for */
+	uint32_t flows; /* client: the most that it may have open */
 	uint8_t rekey_log2;
 	bool server;
 };
@@ -162,7 +163,7 @@ struct hp_tunnel {
 	uint32_t terms_version;
 	uint64_t grid_at;
 	uint64_t reserved; /* bytes of running parts */
-	uint32_t last_flow_id;
+	uint32_t last_flow_id, flow_count;
 	uint64_t burst_ended_at;
 
 	struct pacer_peer peer; /* as commanded, less the key, with stock values filled in */
