@@ -89,7 +89,7 @@ def _smallest(found: Comparison, results: list[Classification], alpha: float) ->
         accuracy,
         None if total is None else max(total * found.count_noise, 1),
         None if packet is None else max(packet * found.size_noise, 1),
-        None if packet is None else max(packet * found.gap_noise, 1e-6),
+        None if packet is None else max(packet * found.time_noise, 1e-6),
     )
 
 

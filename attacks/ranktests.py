@@ -5,14 +5,17 @@ approximation with a correction for ties raises false alarms. These p-values are
 the safe side.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy import sparse, special, stats
+from numpy.typing import NDArray
+from scipy import sparse, special
 
 from .trace import Floats, Ints
 
 POWER = 0.8  # an effect counts as detectable if it is found four times in five
+COMMON_VALUES = 10
 EXACT_WORK = 4_000_000
 
 
@@ -62,11 +65,34 @@ def rank_test(table: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
     )
 
 
+def _log_choose(n: int, k: int | Ints) -> Floats:
+    """Minus infinity where k is out of range, as gammaln has poles there."""
+    return np.asarray(special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1))
+
+
 @cache
 def _fisher_tail(count: int, marked: int, ours: int) -> Floats:
     """P(at least k of our traces are marked), for each k."""
-    odds = np.exp(stats.hypergeom.logpmf(np.arange(ours + 1), count, marked, ours))
+    hits = np.arange(ours + 1)
+    ways = _log_choose(marked, hits) + _log_choose(count - marked, ours - hits)
+    odds = np.exp(ways - _log_choose(count, ours))
     return np.asarray(np.minimum(np.cumsum(odds[::-1])[::-1], 1))
+
+
+def _fisher(marks: Sequence[NDArray[np.bool_]], labels: Ints) -> Floats:
+    """Whether a label has more than its share of any of these marks: labels × features."""
+    sizes = np.bincount(labels)
+    p_values = np.ones((len(sizes), marks[0].shape[1]))
+    for mark in marks:
+        marked = mark.sum(axis=0)
+        ours = _by_label(mark.astype(np.float64), labels).astype(np.int64)
+        for total in np.unique(marked).tolist():
+            columns = np.flatnonzero(marked == total)
+            for size in np.unique(sizes).tolist():
+                block = np.ix_(np.flatnonzero(sizes == size), columns)
+                tail = _fisher_tail(len(labels), total, size)[ours[block]]
+                p_values[block] = np.minimum(p_values[block], len(marks) * tail)
+    return p_values
 
 
 def outlier_test(table: Floats, labels: Ints) -> Floats:
@@ -75,21 +101,25 @@ def outlier_test(table: Floats, labels: Ints) -> Floats:
     Ranks miss a leak that shows in only some of a label's traces. The extremes are the top and
     the bottom of the pooled values, each about half as many as one label has traces.
     """
-    count, sizes = len(labels), np.bincount(labels)
-    edge = max(int(np.median(sizes)) // 2, 1)
-    places = [edge - 1, count // 2, count - edge]
+    edge = max(int(np.median(np.bincount(labels))) // 2, 1)
+    places = [edge - 1, len(labels) // 2, len(labels) - edge]
     low, middle, high = np.partition(table, places, axis=0)[places]
-    p_values = np.ones((len(sizes), table.shape[1]))
-    for extreme in (table <= low) & (table < middle), (table >= high) & (table > middle):
-        marked = extreme.sum(axis=0)
-        ours = _by_label(extreme.astype(np.float64), labels).astype(np.int64)
-        for total in np.unique(marked).tolist():
-            columns = np.flatnonzero(marked == total)
-            for size in np.unique(sizes).tolist():
-                block = np.ix_(np.flatnonzero(sizes == size), columns)
-                tail = _fisher_tail(count, total, size)[ours[block]]
-                p_values[block] = np.minimum(p_values[block], 2 * tail)
-    return p_values
+    return _fisher([(table <= low) & (table < middle), (table >= high) & (table > middle)], labels)
+
+
+def value_test(table: Floats, labels: Ints) -> Floats:
+    """The same for having, or lacking, one of the commonest values exactly.
+
+    One cell more hardly moves a rank when stalls add and remove dozens, but the count that
+    undisturbed traces have is then another.
+    """
+    marks = np.zeros((COMMON_VALUES + 1, *table.shape), bool)
+    for column, values in enumerate(table.T):
+        distinct, counts = np.unique(values, return_counts=True)
+        common = distinct[np.argsort(-counts, kind="stable")[:COMMON_VALUES]]
+        marks[: len(common), :, column] = values == common[:, None]
+        marks[-1, :, column] = values != common[0]
+    return _fisher(list(marks), labels)
 
 
 def smallest_shift(ours: int, rest: int, alpha: float) -> float | None:

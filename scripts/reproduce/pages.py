@@ -5,35 +5,37 @@ import csv
 import numpy as np
 
 from pacer.attacks.recording.session import Plan
-from pacer.attacks.trace import DOWN, Dataset, Trace
+from pacer.attacks.trace import Dataset, Trace
 from support.servers import PYTHON_DOCS
 
 from .lab import HIDDEN, Lab, cluster, judge, load, url
 
 LARGEST = 200_000
 # A reply then lasts three grid steps, so a client that could react early would be seen to.
-SPACING = "400us"
+# The few visits of a small run need twice that.
+SPACING, SMALL_SPACING = "400us", "800us"
 STYLESHEET = "_static/pygments.css"
 WINDOW = 0.005
 
 
-def _one_class(folder, count):
+def _one_class(folder, count, spacing):
     """Put all pages up to LARGEST in one class, and choose some from all over it."""
     names = [*(path.relative_to(PYTHON_DOCS) for path in PYTHON_DOCS.rglob("*.html")), STYLESHEET]
     sizes = sorted(((PYTHON_DOCS / name).stat().st_size, str(name)) for name in names)
     sizes = [(size, name) for size, name in sizes if size <= LARGEST]
     with (folder / "sizes.csv").open("w") as file:
         csv.writer(file).writerows([("name", "bytes"), *(row[::-1] for row in sizes)])
-    plan = cluster(folder / "sizes.csv", folder, SPACING, "--min-size", len(sizes))
+    plan = cluster(folder / "sizes.csv", folder, spacing, "--min-size", len(sizes))
     pages = [row for row in sizes if row[1] != STYLESHEET]
     chosen = [pages[index] for index in np.linspace(0, len(pages) - 1, count).astype(int)]
     return plan, {f"{size}-{name.replace('/', '_')}": url(name) for size, name in chosen}
 
 
 def record_pages(run, shaped):
-    count, repeat = (2, 20) if run.small else (4, 20) if shaped == "early-release" else (20, 25)
+    count, repeat = (2, 20) if run.small else (4, 40) if shaped == "early-release" else (20, 25)
     with Lab(run, f"pages-{shaped}") as lab:
-        (plan, pages), engine = _one_class(lab.folder, count), []
+        plan, pages = _one_class(lab.folder, count, SMALL_SPACING if run.small else SPACING)
+        engine = []
         if shaped == "early-release":
             engine = lab.hypaced(lab.client, "hypaced-early_release")
         client = lab.serve(PYTHON_DOCS, None if shaped == "unshaped" else plan, engine)
@@ -57,8 +59,10 @@ def _one_more_cell(trace):
 
 
 def _one_cell_late(trace):
+    """With the rest of its batch, which is harder to see than a batch that splits."""
     times = trace.times.copy()
-    times[np.flatnonzero(trace.sizes * DOWN > 0)[50]] += 30e-6
+    cell = np.flatnonzero(trace.sizes == trace.sizes.min())[50:51]
+    times[np.isin(times, times[cell])] += 30e-6
     return Trace.of(times, trace.sizes)
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 from pacer.attacks import classify, formats, ranktests
 from pacer.attacks.audit import audit
 from pacer.attacks.models import Settings
-from pacer.attacks.trace import UNMONITORED, Dataset
+from pacer.attacks.trace import UNMONITORED, Dataset, Trace
 from support.traces import CELL, JITTER, run, shaped, unshaped
 
 
@@ -51,13 +51,41 @@ def any_cell_late(times, sizes, rng):
         (one_cell_larger, JITTER, {"size of packet 37 down"}),
         (early_release, JITTER, {"time of packet 3 up"}),
         (sometimes_one_more, JITTER, {"packets down"}),
-        (any_cell_late, 0, {"largest error of a gap down"}),
+        (any_cell_late, 0, {"largest error in the gaps of packets down"}),
     ],
 )
 def test_planted_leak_is_found_and_named_without_a_classifier(plant, jitter, features):
     result = audit(shaped(plant=plant, jitter=jitter), [])
     assert result.verdict == "leak"
     assert features <= {leak.feature for leak in result.leaks if leak.label == "page1"}
+
+
+def stalled(seed, plant=None):
+    """As on a busy host: batches slip by whole epochs, acknowledgements vary, and cells repeat."""
+    rng = np.random.default_rng(seed)
+    pairs = []
+    for label, trace in shaped(seed, plant=plant).items():
+        times = trace.times + np.cumsum(rng.random(len(trace)) < 0.4) * 1e-3
+        acks, extra = rng.choice(times[4:], rng.integers(20)), 4 * rng.poisson(1)
+        times = np.concatenate([times, acks, times[-1] + 1e-3 * np.arange(1, extra + 1)])
+        sizes = [*trace.sizes, *[-156] * len(acks), *[-CELL] * extra]
+        pairs.append((label, Trace.of(times, sizes)))
+    return Dataset.of(pairs)
+
+
+@pytest.mark.parametrize(
+    ("plant", "feature"),
+    [
+        (one_more_cell, "full packets down"),
+        (one_cell_late, "offset from the beat of full packet 37 down"),
+    ],
+)
+def test_planted_leak_shows_through_stalls(plant, feature):
+    assert feature in {leak.feature for leak in audit(stalled(0, plant), []).leaks}
+
+
+def test_stalls_alone_are_no_leak():
+    assert sum(audit(stalled(seed), []).verdict == "leak" for seed in range(30)) <= 1
 
 
 def test_identical_shapes_rarely_raise_an_alarm():

@@ -64,7 +64,7 @@ def test_front_adds_early_dummies_and_moves_nothing():
 
 
 def test_the_table(tmp_path, capsys):
-    formats.save(unshaped(each=12), tmp_path / "in", "pcap")
+    formats.save(unshaped(each=10), tmp_path / "in", "pcap")
     status, result, _ = run(capsys, "simulate", tmp_path / "in", "--json", "-o", tmp_path / "out")
     rows = {row["defence"]: row for row in result["defences"]}
     assert status == 0 and list(rows) == list(defences.NOTES)
