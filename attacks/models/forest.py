@@ -77,6 +77,9 @@ def features(trace: Trace) -> Floats:
         ]
     for row in trace.binned(max(trace.duration, 1e-6) / 20, 20):
         parts += [row, _spread(row)]
+    # A burst that starts a little late straddles two windows, so add wider ones that overlap.
+    so_far = np.cumsum(trace.binned(max(trace.duration, 1e-6) / 40, 40)[1])
+    parts += [so_far[width:] - so_far[:-width] for width in (4, 6)] + [so_far]
     return np.concatenate(parts).astype(np.float32)
 
 
