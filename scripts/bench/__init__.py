@@ -1,0 +1,1 @@
+"""The benchmarks behind Documentation/performance.md. Run them with `make bench`."""

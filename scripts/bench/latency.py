@@ -1,0 +1,188 @@
+"""The latency of a page and of a small flow, and the cost of doing nothing."""
+
+import json
+import random
+import socket
+import ssl
+import threading
+import time
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPSConnection
+from pathlib import Path
+from statistics import median
+
+from pacer import schedule
+from pacer.units import format_time
+from support import load, servers, sites
+from support.tunnel import Tunnel, pacer
+
+from .results import Sample, interleaved
+
+PAGES = {"page.html": 75_000, "small.html": 1_000}  # one class
+KEPT_ALIVE = 10  # pages a connection
+URGENT = ["--priority", 10]
+QUICK = [*URGENT, "--epoch", "500us"]
+FIT = ["--miss-rate", "1%", "--rate", "1gbit"]
+
+
+def fetch_ms(web, port, count, pause=0.0):
+    """The median time of a page over TLS. Each is asked for up to `pause` after the last."""
+    context, times = ssl.create_default_context(cafile=web.cert), []
+    for _ in range(count // KEPT_ALIVE):
+        with closing(HTTPSConnection("127.0.0.1", port, timeout=60, context=context)) as connection:
+            connection.connect()
+            for _ in range(KEPT_ALIVE):
+                time.sleep(random.uniform(0, pause))
+                start = time.perf_counter()
+                connection.request("GET", "/page.html")
+                assert len(connection.getresponse().read()) == PAGES["page.html"]
+                times.append(time.perf_counter() - start)
+    return 1000 * median(times)
+
+
+def fitted_schedule(folder, web, site):
+    logs = folder / "server.log", folder / "client.log"
+    flags = ["--learn", "--log", logs[0], *QUICK]
+    with Tunnel(folder, web.https, *flags, client_flags=["--log", logs[1], *QUICK]) as tunnel:
+        fetch_ms(web, tunnel.port, 450)
+    load.run_pacer("profile", *logs, *FIT, "-o", site)
+    return schedule.load(site)
+
+
+def verify(folder, web, tunnel):
+    (folder / "urls.txt").write_text("".join(f"https://localhost/{name}\n" for name in PAGES))
+    words = ["--connect-to", f"127.0.0.1:{tunnel.port}", "--cacert", web.cert, "--json"]
+    done = pacer("verify", folder / "urls.txt", *words, "--allow", "late_batches")
+    if not done.stdout:
+        return False, f"could not run: {done.stderr.strip()}"
+    report = json.loads(done.stdout)
+    counted = {name for end in report["departures"].values() for name in end if end[name]}
+    others = ", ".join(sorted(counted - {"late_batches"}))
+    said = f"fails: {report['verdict']}" + (f", with {others}" if others else "")
+    return report["passed"], "passes" if report["passed"] else said
+
+
+def page(results, args):
+    folder = args.folder / "page"
+    root, classes = folder / "site", folder / "classes"
+    root.mkdir(parents=True)
+    for name, size in PAGES.items():
+        (root / name).write_bytes(random.Random(size).randbytes(size))
+    load.run_pacer("cluster", root, "--min-size", len(PAGES), "-o", classes)
+    site = classes / "site.toml"
+
+    with sites.nginx(folder / "nginx", root, classes) as web:
+        fetch_ms(web, web.https, KEPT_ALIVE)  # TLS libraries start slowly
+        fitted = fitted_schedule(folder, web, site)
+        pause = fitted.grid_ns / 1e9
+        with Tunnel(folder, web.https, "--schedules", site, *QUICK, client_flags=QUICK) as tunnel:
+            trials = {
+                "direct": lambda: fetch_ms(web, web.https, 100, pause),
+                "Pacer": lambda: fetch_ms(web, tunnel.port, 100, pause),
+                "Pacer, back to back": lambda: fetch_ms(web, tunnel.port, 100),
+            }
+            times = interleaved(args.rounds, trials)
+            count = tunnel.server.counters()
+            passed, said = verify(folder, web, tunnel)
+    results.plots["Median latency of a 75 kB page", "ms"] = times
+    added = times["Pacer"].less(times["direct"])
+    misses = (count["overflows"] + count["late_indicators"]) / count["exchanges"]
+    results.add(
+        "Latency added to a 75 kB page, with a fitted schedule",
+        f"{added:.1f} ms; {misses:.2%} overflows and late indicators; grid "
+        f"{format_time(fitted.grid_ns)}, delay {format_time(fitted.classes[1].delay_ns)}; "
+        f"`pacer verify` {said}",
+        "at most 10 ms, under 1%, and passes",
+        added.median <= 10 and misses < 0.01 and passed,
+    )
+    text = f"{times['Pacer, back to back'].less(times['direct']):.1f} ms"
+    results.add("The same, asked for just after a grid point", text)
+
+
+def round_trip_ms(connection, seconds):
+    times, noise, deadline = [], random.Random(1), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(noise.uniform(0, 0.005))
+        start = time.perf_counter()
+        connection.sendall(bytes(200))
+        servers.read_exactly(connection, 200)
+        times.append(time.perf_counter() - start)
+    return 1000 * median(times)
+
+
+def serve_echo_or_bulk(connection):
+    with suppress(OSError):
+        if connection.recv(1, socket.MSG_PEEK) != b"B":
+            servers.echo(connection)
+            return
+        while True:
+            connection.sendall(bytes(1 << 16))
+
+
+def small_flow(results, args):
+    def alone_and_beside(name, *flags, **options):
+        with (
+            servers.tcp_server(serve_echo_or_bulk) as port,
+            Tunnel(
+                args.folder, port, *flags, *URGENT, client_flags=URGENT, relay=True, **options
+            ) as tunnel,
+            servers.dial(tunnel.port) as connection,
+        ):
+            tunnel.relay.loss = 0.02
+
+            def beside():
+                with bulk(tunnel.port):
+                    return round_trip_ms(connection, args.seconds)
+
+            trials = {"alone": lambda: round_trip_ms(connection, args.seconds), "beside": beside}
+            times = interleaved(args.rounds, trials)
+        ratio = times["beside"].over(times["alone"])
+        results.add(
+            f"A small flow beside a bulk flow, 2% loss, {name}",
+            f"{ratio:.2f} × its median of {times['alone']:.1f} ms alone",
+            "at most 1.5 ×",
+            ratio.median <= 1.5,
+        )
+
+    alone_and_beside("under cover", "--cover", "20mbit")
+    alone_and_beside("with exchanges", schedule="[default]\n")
+
+
+@contextmanager
+def bulk(port):
+    """A download that has begun, and that lasts for the block."""
+    stop = threading.Event()
+
+    def drain():
+        while not stop.is_set():
+            connection.recv(1 << 20)
+
+    with servers.dial(port) as connection:
+        connection.sendall(b"B")
+        servers.read_exactly(connection, 200_000)
+        thread = threading.Thread(target=drain)
+        thread.start()
+        yield
+        stop.set()
+        thread.join()
+    time.sleep(1)  # a part that has begun runs to its end
+
+
+def cpu_ns(instance):
+    pids = [instance.pid, *instance.daemons().values()]
+    files = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    return sum(int(file.read_text().split()[0]) for file in files)
+
+
+def idle(results, args):
+    with Tunnel(args.folder, 9, *URGENT, schedule="[default]\n", client_flags=URGENT) as tunnel:
+        shares = {tunnel.server: [], tunnel.client: []}
+        for _ in range(args.rounds):
+            time.sleep(0.5)
+            before = {end: cpu_ns(end) for end in shares}
+            time.sleep(3)
+            for end in shares:
+                shares[end].append((cpu_ns(end) - before[end]) / 3e9)
+    server, client = map(Sample, shares.values())
+    text = f"client {client:.2%} of a core; server {server:.2%}"
+    results.add("An idle tunnel", text, "under 1%", max(client.median, server.median) < 0.01)
