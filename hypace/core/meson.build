@@ -31,7 +31,5 @@ hypace_core = static_library(
   'hypace',
   hypace_core_sources,
   include_directories: abi_include,
-  # GCC would copy a cell with `rep movsq`, which is slow unless both sides are aligned.
-  c_args: ['-ffreestanding', '-Wdeclaration-after-statement']
-  + meson.get_compiler('c').get_supported_arguments('-mstringop-strategy=libcall'),
+  c_args: ['-ffreestanding', '-Wdeclaration-after-statement'],
 )

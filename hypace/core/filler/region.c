@@ -121,7 +121,11 @@ void hp_region_publish(struct hp_filler *filler, struct hp_stream *stream)
 
 static uint32_t in_block(uint64_t offset, uint32_t length)
 {
-	return hp_min(length, PACER_BLOCK - offset % PACER_BLOCK);
+	uint32_t piece = hp_min(length, PACER_BLOCK - offset % PACER_BLOCK);
+
+	/* If it sees this bound, GCC copies with `rep movsq`, which is slow when unaligned. */
+	__asm__("" : "+r"(piece));
+	return piece;
 }
 
 bool hp_region_read(struct hp_filler *filler, const struct hp_stream *stream, uint64_t offset,
