@@ -13,7 +13,7 @@ import numpy as np
 
 from .progress import progress
 from .ranktests import outlier_test, rank_test, smallest_shift, value_test
-from .trace import DIRECTIONS, Dataset, Floats, Ints, Trace
+from .trace import DIRECTIONS, Dataset, Floats, Trace
 
 BLOCK = 512  # packets compared at a time, to bound memory
 KEPT = 20  # findings of each family
