@@ -110,6 +110,26 @@ TEST(a_path_that_starts_to_drop_full_cells_does_not_hang_flows)
 	finish_clean(sim);
 }
 
+/* The terms leave at 7 ms, and again with the first probe. */
+static void drop_terms(struct sim *sim, const struct sim_packet *packet, const uint8_t *bytes,
+		       uint64_t index, struct sim_fate *fate)
+{
+	fate->copies = packet->from == SIM_CLIENT || !packet->number || packet->time > 200 * MS;
+}
+
+TEST(lost_terms_do_not_wait_behind_cover)
+{
+	struct sim_config config = cover(500000, 5000000, 0);
+	struct sim *sim;
+
+	config.network.meddle = drop_terms;
+	sim = start(&config);
+	sim_connect(sim, 0, FETCH);
+	CHECK(sim_finish(sim, SECOND));
+	check_whole(sim->connections[0]);
+	finish_clean(sim);
+}
+
 TEST(a_stop_tells_the_peer)
 {
 	struct sim_config config = exchanges();

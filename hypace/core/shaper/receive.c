@@ -64,7 +64,8 @@ static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 	if (header->kind == HP_TERMS) {
 		hp_tunnel_take_terms(shaper, tunnel, header->flow, body);
 	} else if (!tunnel->up) {
-		return false;
+		/* No flow has begun, so this is a dummy. Acknowledged, it shows the terms lost. */
+		return true;
 	} else if (header->kind == HP_COVER && cover) {
 		hp_cover_heard(shaper, tunnel, header->flow);
 		hp_filler_take(shaper->filler, anywhere, body);
