@@ -87,6 +87,19 @@ static uint32_t pieces(uint32_t length, uint32_t size)
 	return length ? (length + size - 1) / size : 1;
 }
 
+/* An interruption between the two readings would move every arrival by its length. */
+static void read_both_clocks(uint64_t *wall, uint64_t *now)
+{
+	for (int tries = 0; tries < 3; tries++) {
+		uint64_t before = hd_now();
+
+		*wall = hd_read_clock(CLOCK_REALTIME);
+		*now = hd_now();
+		if (*now - before < NS_PER_US)
+			return;
+	}
+}
+
 static int read_trains(struct hd_endpoint *endpoint)
 {
 	struct mmsghdr messages[READ_TRAINS];
@@ -109,8 +122,7 @@ static int read_trains(struct hd_endpoint *endpoint)
 		};
 	}
 	count = recvmmsg(endpoint->socket.fd, messages, READ_TRAINS, 0, NULL);
-	wall = hd_read_clock(CLOCK_REALTIME);
-	now = hd_now();
+	read_both_clocks(&wall, &now);
 
 	for (int i = 0; i < count; i++) {
 		struct hd_train train = { .offset = start + (size_t)i * READ_BYTES,
