@@ -1,9 +1,9 @@
-.PHONY: module install-module install-libpacer modules lint-kernel test-gpace test-kernel
+.PHONY: module install-module install-libpacer modules test-gpace test-kernel
 
 VERSION := $(shell sed -n "s/^  version: '\(.*\)',/\1/p" meson.build)
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
-KERNEL_SERIES := 6.1 6.12
+KERNEL_SERIES ?= 6.1 6.12
 STAGE_MODULE = $(APT) build-essential python3-kconfiglib && gpace/kernel/stage $(1) $(VERSION)
 # Our own variables would override Kbuild's.
 KBUILD = MAKEFLAGS= make --no-print-directory -j$$(nproc) -C $(1) M=$(CURDIR)/$(2)
@@ -43,8 +43,9 @@ test-gpace: build
 	@$(APT) iproute2 pkg-config util-linux
 	$(PYTEST) tests/gpace
 
+# The kernels run side by side, since each spends much of its time waiting for a schedule.
 test-kernel: build vm-tools modules nginx-module
 	@$(APT) curl dkms nginx openssl procps python3.11-doc sparse
-	$(PYTEST) tests/kernel
+	printf '%s\n' $(KERNEL_SERIES) | xargs -P2 -I{} env KERNEL_SERIES={} $(PYTEST) tests/kernel
 
-TESTS += test-gpace
+TESTS += test-gpace test-kernel

@@ -176,8 +176,14 @@ class Rig(ExitStack):
         return self.client.local[self.tunnel(shape), service]
 
     def dial(self, shape, service=PLAIN):
-        port = self.entrance(shape, service).port
-        return socket.create_connection(("127.0.0.1", port), timeout=PATIENCE)
+        connection = socket.socket()
+        connection.settimeout(PATIENCE)
+        try:
+            connection.connect(("127.0.0.1", self.entrance(shape, service).port))
+        except OSError:
+            connection.close()
+            raise
+        return connection
 
     def accept(self, service=PLAIN):
         connection, _ = self.backends[service].accept()

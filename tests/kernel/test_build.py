@@ -12,7 +12,7 @@ TOP = Path(__file__).parents[2]
 # As from a shell, and not from the make that runs the tests.
 ENVIRONMENT = {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
 
-pytestmark = [pytest.mark.parametrize("series", ["6.1", "6.12"]), pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(1800)
 
 
 def run(*words):

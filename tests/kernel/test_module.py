@@ -16,7 +16,7 @@ from support import servers, tunnel
 from support.relay import FaultyRelay
 from vm import HOST_ADDRESS, Image, Kernel, boot_linux
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1800)
 
 TOP = Path(__file__).parents[2]
 PORT = 4500
@@ -71,12 +71,11 @@ def make_image(series):
     return image
 
 
-@pytest.fixture(scope="module", params=["6.1", "6.12"])
-def machine(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def machine(series, tmp_path_factory):
     folder = tmp_path_factory.mktemp("vm")
-    with boot_linux(make_image(request.param), folder, options="slub_debug=FZP", udp=[PORT]) as vm:
+    with boot_linux(make_image(series), folder, options="slub_debug=FZP", udp=[PORT]) as vm:
         vm.run("insmod /gpace.ko")
-        vm.series = request.param
         yield vm
 
 
@@ -87,26 +86,13 @@ def key(tmp_path):
     return path
 
 
-def test_version(machine, capsys):
+def test_version(machine, series, capsys):
     release = machine.run("uname -r").strip()
     with capsys.disabled():
         print(f"\ngpace.ko on Linux {release}")
-    assert release.startswith(f"{machine.series}.")
+    assert release.startswith(f"{series}.")
     assert machine.run("stat -c %a /dev/gpace /dev/gpace-control").split() == ["666", "600"]
     assert machine.run("cat /sys/kernel/slab/TCP/poison").strip() == "1"
-
-
-@pytest.fixture(scope="module")
-def outcomes(machine):
-    output = machine.run("cd /tests && python3 -m kernel.guest", timeout=800)
-    print(output)
-    return json.loads(output.splitlines()[-1])
-
-
-@pytest.mark.parametrize("name", guest.ALL)
-def test_scenario(outcomes, name):
-    assert name in outcomes, "not run, as an earlier one failed"
-    assert not outcomes[name], outcomes[name]
 
 
 def start_pacer(machine, words, awaited):
@@ -185,6 +171,19 @@ def test_client_end(machine, tmp_path, key):
         assert digest == hashlib.sha256((web.root / page).read_bytes()).hexdigest()
         assert "gpace-control" in machine.run(f"ls -l /proc/{client}/fd")
         machine.run(f"kill {client}")
+
+
+@pytest.fixture(scope="module")
+def outcomes(machine):
+    output = machine.run("cd /tests && python3 -m kernel.guest", timeout=1500)
+    print(output)
+    return json.loads(output.splitlines()[-1])
+
+
+@pytest.mark.parametrize("name", guest.ALL)
+def test_scenario(outcomes, name):
+    assert name in outcomes, "not run, as an earlier one failed"
+    assert not outcomes[name], outcomes[name]
 
 
 def test_kernel_log_is_clean(machine):
