@@ -17,10 +17,10 @@
 
 struct controller {
 	struct watch watch;
-	bool connected;
-	bool owner;	 /* gpaced ends with this one */
 	uint64_t ticket; /* its place among the commands passed on, or 0 if it awaits none */
 	uint32_t waiting_op;
+	bool connected;
+	bool owner; /* gpaced ends with this one */
 };
 
 static struct controller controllers[CONTROLLERS_MAX];

@@ -75,7 +75,7 @@ static int find_owner(int netlink, const struct pacer_address *local,
 		.id.idiag_if = remote->scope,
 		.id.idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE },
 	};
-	union reply reply;
+	union reply reply = { .room = { 0 } };
 	const struct inet_diag_msg *found = NLMSG_DATA(&reply.header);
 	ssize_t result;
 
