@@ -35,15 +35,20 @@ static bool spin_until(uint64_t ns, uint64_t slack_ns)
 	return now - ns <= slack_ns;
 }
 
+/*
+ * Each miss starts the next spin earlier. Else, where waking up takes longer than the guard, every
+ * boundary would be missed and the batch would never leave.
+ */
 uint64_t hd_await_boundary(const struct hd_timing *timing, uint64_t epoch)
 {
-	uint64_t slack_ns = timing->epoch_ns / SLACK_SHARE;
+	uint64_t slack_ns = timing->epoch_ns / SLACK_SHARE, lead_ns = timing->guard_ns;
 
 	if (slack_ns < SLACK_MIN_NS)
 		slack_ns = SLACK_MIN_NS;
 	while (!spin_until(hd_boundary(timing, epoch), slack_ns)) {
 		epoch = hd_epoch_ended(timing, hd_now()) + 1;
-		hd_sleep_until(hd_cutoff(timing, epoch));
+		hd_sleep_until(hd_boundary(timing, epoch) - lead_ns);
+		lead_ns = 2 * lead_ns < timing->epoch_ns ? 2 * lead_ns : timing->epoch_ns;
 	}
 	return epoch;
 }
