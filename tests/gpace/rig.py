@@ -106,8 +106,8 @@ class Rig(ExitStack):
             gpace = "{gpace}"
             priority = 0
             epoch = "5ms"
-            guard = "250us"
-            guard_cap = "250us"  # timing is not tested here, and spinning costs CPU
+            guard = "500us"
+            guard_cap = "500us"  # timing is not tested here, and spinning costs CPU
             memory = "16MiB"
             flows = {flows}
         '''

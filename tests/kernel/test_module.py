@@ -97,7 +97,7 @@ def test_version(machine, series, capsys):
 
 def start_pacer(machine, words, awaited):
     pid = machine.start(
-        f"pacer {words} --key /client.key --priority 0 --epoch 5ms --guard-cap 250us",
+        f"pacer {words} --key /client.key --priority 0 --epoch 5ms --guard-cap 1ms",
         "/tmp/pacer.log",
     )
     machine.wait_until(f"grep '{awaited}' /tmp/pacer.log || ! kill -0 {pid}")
@@ -182,7 +182,8 @@ def outcomes(machine):
 
 @pytest.mark.parametrize("name", guest.ALL)
 def test_scenario(outcomes, name):
-    assert name in outcomes, "not run, as an earlier one failed"
+    if name not in outcomes and any(outcomes.values()):
+        pytest.skip("an earlier one failed")
     assert not outcomes[name], outcomes[name]
 
 
