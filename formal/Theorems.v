@@ -1,0 +1,53 @@
+(* SPDX-License-Identifier: MIT OR GPL-2.0-only *)
+(* All that is claimed. To review the proof, read this file, paper/Model.v and model/. *)
+From Pacer.paper Require Model Security Slips.
+From Pacer.model Require Cover Applications.
+From Pacer.proofs Require OneShape OneDoor Scripted Examples.
+
+Module Paper.
+  Import Model.
+
+  Theorem theorem3 S sane :
+    assumption1 S -> assumptions2to7 S sane -> temax_never_falls S sane -> secure S sane (update S).
+  Proof. intros ? (? & ? & ? & ? & ? & ? & ? & ?) ?. now apply Security.theorem3. Qed.
+End Paper.
+
+Module UnderExchanges.
+  Import Applications.
+
+  Definition outcome c up1 up2 T := run (shaper c) (start c up1 up2) (fillers c T).
+
+  Theorem equal_doors_equal_shapes c up1 up2 T1 T2 A n :
+    door (outcome c up1 up2 T1 A n) = door (outcome c up1 up2 T2 A n) ->
+    shape (net (shown (outcome c up1 up2 T1 A n))) = shape (net (shown (outcome c up1 up2 T2 A n))).
+  Proof. intro H. do 2 f_equal. now apply OneShape.equal_doors_equal_states. Qed.
+
+  Theorem one_plan_equal_doors c up1 up2 P T1 T2 A n :
+    valid c -> follows c P T1 -> follows c P T2 ->
+    door (outcome c up1 up2 T1 A n) = door (outcome c up1 up2 T2 A n).
+  Proof. apply OneDoor.one_plan_one_door. Qed.
+
+  Theorem one_plan_one_shape c up1 up2 P T1 T2 A n :
+    valid c -> follows c P T1 -> follows c P T2 ->
+    shape (net (shown (outcome c up1 up2 T1 A n))) = shape (net (shown (outcome c up1 up2 T2 A n))).
+  Proof. eauto using equal_doors_equal_shapes, one_plan_equal_doors. Qed.
+End UnderExchanges.
+
+Module UnderCover.
+  Import Cover.
+
+  Definition outcome c up1 up2 T := run (shaper c) (start c up1 up2) (fillers c T).
+
+  Theorem equal_doors_equal_shapes c up1 up2 T1 T2 A n :
+    door (outcome c up1 up2 T1 A n) = door (outcome c up1 up2 T2 A n) ->
+    shape (net (shown (outcome c up1 up2 T1 A n))) = shape (net (shown (outcome c up1 up2 T2 A n))).
+  Proof. intro H. do 2 f_equal. now apply OneShape.equal_doors_equal_states. Qed.
+
+  Theorem constant_cover_one_shape c up1 up2 T1 T2 A n :
+    burst c = 0 ->
+    shape (net (shown (outcome c up1 up2 T1 A n))) = shape (net (shown (outcome c up1 up2 T2 A n))).
+  Proof.
+    intro. apply equal_doors_equal_shapes. unfold outcome.
+    now rewrite !OneShape.constant_cover_never_asks.
+  Qed.
+End UnderCover.

@@ -1,0 +1,59 @@
+(* SPDX-License-Identifier: MIT OR GPL-2.0-only *)
+(* The fillers at both ends under exchanges, and their tenants (fill.c, deliver.c, door.c). *)
+From Pacer.model Require Export Exchanges Marks.
+
+(* For each end of each flow: when its application was handed the peer's stream, up to which mark. *)
+Definition history := side -> N -> list (N * N).
+
+(* What applications have done by some time. It may depend in any way on all that they were given. *)
+Record tenants := {
+  written : side -> N -> N -> history -> N; (* end, flow, time: a mark *)
+  indicated : N -> N -> N -> history -> N (* flow, exchange, time: a class, or 0 *)
+}.
+
+Record outgoing := { filled : N; frames : N -> N -> N (* part, slot: where its frame ends *) }.
+Record incoming := { got : N -> N (* by part *); held : N; given : list (N * N) }.
+Record stream := { out : outgoing; inc : incoming }.
+
+Definition new_stream :=
+  Build_stream (Build_outgoing 0 (fun _ _ => 0)) (Build_incoming (fun _ => 0) 0 []).
+
+Definition stream_at := lookup new_stream.
+Definition history_of (z : table stream) : history := fun s f => given (inc (stream_at z s f)).
+Definition latest (l : list (N * N)) := snd (hd (0, 0) l).
+
+Definition fill_slot payload written part slot o :=
+  let m := fill payload (filled o) written in Build_outgoing m (put2 (frames o) part slot m).
+
+Definition take part m i :=
+  Build_incoming (put (got i) part (N.max (got i part) m)) (held i) (given i).
+Definition hold part i := Build_incoming (got i) (N.max (held i) (got i part)) (given i).
+Definition hand now i := Build_incoming (got i) (held i) ((now, held i) :: given i).
+
+Definition receive z s f (change : incoming -> incoming) :=
+  let y := stream_at z s f in store z s f (Build_stream (out y) (change (inc y))).
+
+Definition fillers (c : schedule) (T : tenants) : filler handoff question (table stream) := {|
+  empty := [];
+  tell h z :=
+    match h with
+    | Fill now s f part slot =>
+        let y := stream_at z s f in
+        let m := written T s f now (history_of z) in
+        store z s f (Build_stream (fill_slot (payload c) m part slot (out y)) (inc y))
+    | Take s f part slot =>
+        receive z s f (take part (frames (out (stream_at z (peer s) f)) part slot))
+    | Hold s f part => receive z s f (hold part)
+    | Hand now s f => receive z s f (hand now)
+    end;
+  answer q z :=
+    match q with
+    | Class now f k => indicated T f k now (history_of z)
+    | New now f => N.b2n (0 <? written T Client f now (history_of z))
+    | Pending now s f =>
+        N.b2n (connected (filled (out (stream_at z s f))) <? written T s f now (history_of z))
+    | Finished f =>
+        let y := stream_at z Client f in
+        N.b2n (has_fin (filled (out y)) && has_fin (latest (given (inc y))))
+    end
+|}.
