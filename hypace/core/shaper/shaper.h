@@ -67,7 +67,7 @@ struct hp_part {
 	uint32_t cells; /* 0 for none */
 	uint32_t spacing_ns;
 	uint32_t lead_us; /* that it needs between its reservation and its start */
-	uint8_t kind;
+	uint32_t kind;	  /* leaves no padding, which the taint test would take for a secret */
 };
 
 struct hp_flow {

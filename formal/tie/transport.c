@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * Records cells as plaintext, and what the model takes from the transport as given: when a tunnel
+ * comes up, when a part is acknowledged, and how many cells the window allows.
+ */
+#include "shaper/shaper.h"
+
+#include "record.h"
+
+/* The filler's frame, as Documentation/protocol.md draws it. */
+#define FRAME_OFFSET 4
+#define FRAME_LENGTH 12
+#define FRAME_FLAGS 14
+#define FRAME_SERVICE 15
+#define FRAME_FIN 1
+#define FRAME_PRESENT 8
+
+/* Less than the time after which a client resets the connections that wait. */
+#define SLOW_HANDSHAKE (5 * HP_SECOND)
+
+static struct hp_shaper *receiver;
+static bool opened;
+
+__typeof__(hp_open) __wrap_hp_open, __real_hp_open;
+__typeof__(hp_packet_take) __wrap_hp_packet_take, __real_hp_packet_take;
+__typeof__(hp_filler_part_acked) __wrap_hp_filler_part_acked, __real_hp_filler_part_acked;
+__typeof__(hp_batch_build) __wrap_hp_batch_build, __real_hp_batch_build;
+__typeof__(hp_seal) __wrap_hp_seal, __real_hp_seal;
+
+bool __wrap_hp_open(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell,
+		    size_t length)
+{
+	return opened = __real_hp_open(shaper, session, cell, length);
+}
+
+void __wrap_hp_packet_take(struct hp_shaper *shaper, const struct hp_path *path, uint8_t *packet,
+			   size_t length)
+{
+	const struct hp_tunnel *tunnel = shaper->tunnels;
+	bool was_up = tunnel->up;
+	struct hp_header header;
+
+	receiver = shaper;
+	opened = false;
+	__real_hp_packet_take(shaper, path, packet, length);
+	if (shaper->counters.handshakes > 1)
+		record_stop();
+	if (tunnel->up && !was_up)
+		SAY("up", hp_is_server(tunnel), shaper->now);
+	if (!opened || !tunnel->up || length == PACER_SHORT_CELL)
+		return;
+	hp_wire_read_header(packet, &header);
+	if (header.kind >= HP_COVER)
+		SAY("arrived", header.slot);
+}
+
+void __wrap_hp_filler_part_acked(struct hp_filler *filler, uint32_t flow, uint16_t part)
+{
+	SAY("acked", receiver->flows[flow].source.header.flow);
+	__real_hp_filler_part_acked(filler, flow, part);
+}
+
+void __wrap_hp_batch_build(struct hp_shaper *shaper)
+{
+	const struct hp_tunnel *tunnel = shaper->tunnels;
+	const struct hp_recovery *recovery = &tunnel->recovery;
+	uint64_t window = recovery->window - hp_min(recovery->in_flight, recovery->window);
+	uint64_t budget =
+		shaper->limits.cells_per_epoch - !!tunnel->greeting.list - !!tunnel->acking.list;
+
+	if (hp_tunnel_silent(shaper, tunnel) || (!tunnel->up && shaper->now > SLOW_HANDSHAKE))
+		record_stop();
+	SAY("batch", hp_min(hp_max(window, recovery->probe), budget),
+	    hp_probe_timeout(recovery) + tunnel->terms.up_ns);
+	__real_hp_batch_build(shaper);
+}
+
+uint64_t __wrap_hp_seal(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell,
+			size_t length)
+{
+	const uint8_t *frame = cell + HP_BODY;
+	struct hp_header header;
+
+	hp_wire_read_header(cell, &header);
+	if (header.kind >= HP_COVER)
+		SAY("cell", header.slot, header.kind - HP_COVER, header.flow, header.part,
+		    header.cells, header.flags & HP_MORE, frame[FRAME_FLAGS] & FRAME_PRESENT,
+		    hp_get32(frame), frame[FRAME_SERVICE],
+		    hp_get32(frame + FRAME_OFFSET) + hp_get16(frame + FRAME_LENGTH),
+		    frame[FRAME_FLAGS] & FRAME_FIN);
+	else if (length != PACER_SHORT_CELL)
+		SAY("control", header.kind);
+	return __real_hp_seal(shaper, session, cell, length);
+}
