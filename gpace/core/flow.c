@@ -111,13 +111,15 @@ static void end(struct gp_core *gp, struct gp_flow *flow)
 struct gp_flow *gp_accept(struct gp_core *gp, uint32_t tunnel, uint32_t service, void *socket)
 {
 	struct gp_flow *flow = gp->free;
+	uint32_t generation = gp->flows_made + 1;
 
 	if (!flow) {
 		gp->counters.connections_refused++;
 		return NULL;
 	}
 	gp->free = flow->next;
-	begin(gp, flow, flow->generation + 1, tunnel, service);
+	/* One count for all rings, so that the engine can tell which connection came first. */
+	begin(gp, flow, generation + (generation == flow->generation), tunnel, service);
 	flow->socket = socket;
 	gp->sockets++;
 	gp->counters.connections_accepted++;

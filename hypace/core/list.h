@@ -36,6 +36,16 @@ static inline void hp_append(struct hp_list *list, struct hp_link *link)
 	list->last = link;
 }
 
+/* The link is in no list. With no `previous` it goes first. */
+static inline void hp_insert(struct hp_list *list, struct hp_link *previous, struct hp_link *link)
+{
+	struct hp_link **place = previous ? &previous->next : &list->first;
+
+	*link = (struct hp_link){ .next = *place, .previous = previous, .list = list };
+	*(link->next ? &link->next->previous : &list->last) = link;
+	*place = link;
+}
+
 static inline void *hp_owner(struct hp_link *link, size_t offset)
 {
 	return link ? (char *)link - offset : NULL;

@@ -16,7 +16,8 @@
  * opener fills in its half and then raises its generation. The other side resets its half and then
  * copies the generation; until then, that half means nothing. GPace sets CLOSED when it is done
  * with the socket. The engine then sets CLOSED when it needs no more tx bytes, and the opener may
- * use the ring again.
+ * use the ring again. GPace's generations rise across all of its rings, in the order of their
+ * connections.
  */
 #ifndef PACER_RING_H
 #define PACER_RING_H

@@ -313,3 +313,45 @@ TEST(cover_shows_nothing)
 		finish_clean(busy);
 	}
 }
+
+static void drop_one_request(struct sim *sim, const struct sim_packet *packet, const uint8_t *bytes,
+			     uint64_t index, struct sim_fate *fate)
+{
+	bool *dropped = sim->config.context;
+
+	if (packet->from == SIM_CLIENT && packet->time > SECOND && !*dropped) {
+		*dropped = true;
+		fate->copies = 0;
+	}
+}
+
+/*
+ * Two connections of different classes come in one grid step, and an epoch may run between them.
+ * Earlier flows have left GPace's free rings out of order. A lost cell shows which went first.
+ */
+TEST(flows_open_in_the_order_of_their_connections)
+{
+	const struct sim_step *client = STEPS(WRITE(100), READ_ALL, CLOSE);
+	const struct sim_step *small = STEPS(READ(100), WRITE(100), CLOSE);
+	const struct sim_step *large = STEPS(READ(100), INDICATE(7), WRITE(100), CLOSE);
+	struct sim *runs[2];
+	bool dropped[2] = { false, false };
+
+	for (int i = 0; i < 2; i++) {
+		struct sim_config config = exchanges();
+		/* Just after a grid point, and just before the epoch of the client's tick. */
+		uint64_t first = 1249100 * SIM_US;
+
+		config.network.meddle = drop_one_request;
+		config.context = &dropped[i];
+		runs[i] = start(&config);
+		sim_connect(runs[i], 200 * MS, client, small);
+		sim_connect(runs[i], 210 * MS, client, small);
+		sim_connect(runs[i], first, client, small);
+		sim_connect(runs[i], first + (i ? 100 * SIM_US : 3 * MS), client, large);
+		sim_run(runs[i], 2 * SECOND);
+	}
+	CHECK(same_trace(runs[0], runs[1]));
+	finish_clean(runs[0]);
+	finish_clean(runs[1]);
+}

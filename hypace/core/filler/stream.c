@@ -2,6 +2,9 @@
 /* The life of a stream, and what it has to say. */
 #include "filler.h"
 
+/* Bounds the work that a tenant can cause with its generations. */
+#define MOST_OVERTAKEN 64
+
 static void start(struct hp_filler *filler, struct hp_stream *stream, struct hp_channel *channel,
 		  uint32_t generation)
 {
@@ -71,6 +74,26 @@ void hp_stream_break(struct hp_filler *filler, struct hp_stream *stream, uint64_
 	hp_stream_touch(filler, stream);
 }
 
+/*
+ * Connections wait in the order in which they were made. Rings are read by index, and which of them
+ * are read together depends on the client's secret delays.
+ */
+static void wait_in_order(struct hp_stream *stream)
+{
+	struct hp_list *waiting = &stream->channel->waiting;
+	struct hp_link *previous = waiting->last;
+	unsigned int overtaken;
+
+	for (overtaken = 0; previous && overtaken < MOST_OVERTAKEN; overtaken++) {
+		const struct hp_stream *other = hp_entry(previous, struct hp_stream, member);
+
+		if ((int32_t)(stream->generation - other->generation) >= 0)
+			break;
+		previous = previous->previous;
+	}
+	hp_insert(waiting, previous, &stream->member);
+}
+
 void hp_stream_adopt(struct hp_filler *filler, struct hp_stream *stream, uint32_t generation,
 		     uint32_t tunnel, uint8_t service)
 {
@@ -81,7 +104,7 @@ void hp_stream_adopt(struct hp_filler *filler, struct hp_stream *stream, uint32_
 	stream->service = service;
 	stream->shown = true;
 	if (known && stream->channel->role == PACER_ROLE_CLIENT)
-		hp_append(&stream->channel->waiting, &stream->member);
+		wait_in_order(stream);
 	else
 		cut(filler, stream);
 }
