@@ -10,7 +10,6 @@ type cell = {
   cells : int;
   more : bool;
   stream : int; (* the flow that the frame serves, or 0 *)
-  connection : int;
   upto : int; (* the offset at which the frame ends *)
   fin : bool;
 }
@@ -86,10 +85,10 @@ let add e = function
       e.room <- Some room;
       e.rest <- rest
   | "control", _ -> e.room <- Option.map pred e.room
-  | "cell", [ slot; kind; flow; part; cells; more; present; id; connection; upto; fin ] ->
+  | "cell", [ slot; kind; flow; part; cells; more; present; id; upto; fin ] ->
       let stream = if present > 0 then id else 0 and more = more > 0 and fin = fin > 0 in
       let kind = kinds.(kind) in
-      e.sent <- e.sent @ [ { slot; kind; flow; part; cells; more; stream; connection; upto; fin } ]
+      e.sent <- e.sent @ [ { slot; kind; flow; part; cells; more; stream; upto; fin } ]
   | other -> unexpected other
 
 (* Raises End_of_file after the last. *)

@@ -18,24 +18,14 @@ let count_if holds name = if holds then count name
 (* What the tenants' rings hold, by end and flow. *)
 type rings = { ring : side -> int -> ring; released : side -> int -> int; update : epoch -> unit }
 
-(* Frames tell which connection a flow took. Those that no frame names follow, oldest first. *)
-let flows_of scenario =
-  let flow = Array.make scenario.connections 0 in
-  let each visit = List.iter (fun e -> if e.side = Client then visit e) scenario.epochs in
-  let name c = if c.stream > 0 then flow.(c.connection) <- c.stream in
-  let rec unused f = if Array.mem f flow then unused (f + 1) else f in
-  let follow (connection, _) = if flow.(connection) = 0 then flow.(connection) <- unused 1 in
-  each (fun e -> List.iter name e.sent);
-  each (fun e -> List.iter follow (List.rev e.rings));
-  flow
-
+(* Flows are numbered from 1, in the order of their connections. *)
 let rings_of scenario =
-  let flow = flows_of scenario and size = scenario.connections + 2 in
+  let size = scenario.connections + 2 in
   let rings = Array.make (2 * size) { written = 0; exchange = 0; indicated = 0 } in
   let released = Array.make (2 * size) (Marks.mark 0 false) in
   let place side f = if side = Client then f else size + f in
   let update e =
-    let set array (connection, value) = array.(place e.side flow.(connection)) <- value in
+    let set array (connection, value) = array.(place e.side (connection + 1)) <- value in
     List.iter (set rings) (List.rev e.rings);
     List.iter (set released) (List.rev e.released)
   in

@@ -13,6 +13,7 @@ struct draft {
 	struct scenario *scenario;
 	uint64_t random;
 	uint64_t epoch;
+	uint64_t start; /* of the latest connection */
 	uint32_t payload;
 	bool harsh;
 	bool orderly; /* all fits its class, and waits for its cue */
@@ -149,7 +150,8 @@ static void draw_connection(struct draft *draft, unsigned int index)
 	unsigned int exchanges = between(draft, 1, 3), i;
 	enum sim_side closer = between(draft, SIM_CLIENT, SIM_SERVER);
 
-	draft->scenario->starts[index] = epochs(draft, 0, 30);
+	draft->start += epochs(draft, 0, one_in(draft, 2) ? 2 : 30);
+	draft->scenario->starts[index] = draft->start;
 	for (i = SIM_CLIENT; i <= SIM_SERVER; i++)
 		draft->next[i] = draft->scenario->scripts[index][i];
 	for (i = 0; i < exchanges; i++)

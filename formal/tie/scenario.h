@@ -13,7 +13,7 @@ struct scenario {
 	struct sim_config config;
 	struct pacer_class classes[SCENARIO_CLASSES];
 	struct sim_step scripts[SCENARIO_CONNECTIONS][2][SCENARIO_STEPS];
-	uint64_t starts[SCENARIO_CONNECTIONS];
+	uint64_t starts[SCENARIO_CONNECTIONS]; /* in order */
 	unsigned int connections;
 	/* One engine's host does not run from the first of these times to the second. */
 	uint64_t stall_from, stall_until;

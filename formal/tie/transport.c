@@ -11,7 +11,6 @@
 #define FRAME_OFFSET 4
 #define FRAME_LENGTH 12
 #define FRAME_FLAGS 14
-#define FRAME_SERVICE 15
 #define FRAME_FIN 1
 #define FRAME_PRESENT 8
 
@@ -85,7 +84,7 @@ uint64_t __wrap_hp_seal(struct hp_shaper *shaper, struct hp_session *session, ui
 	if (header.kind >= HP_COVER)
 		SAY("cell", header.slot, header.kind - HP_COVER, header.flow, header.part,
 		    header.cells, header.flags & HP_MORE, frame[FRAME_FLAGS] & FRAME_PRESENT,
-		    hp_get32(frame), frame[FRAME_SERVICE],
+		    hp_get32(frame),
 		    hp_get32(frame + FRAME_OFFSET) + hp_get16(frame + FRAME_LENGTH),
 		    frame[FRAME_FLAGS] & FRAME_FIN);
 	else if (length != PACER_SHORT_CELL)
