@@ -29,6 +29,7 @@ _CURES = {
     "memory_resets": "raise the `memory` setting",
     "ring_backlogs": "raise the `cells_per_epoch` setting",
     "flows_refused": _MORE_FLOWS,
+    "flows_turned_away": _MORE_FLOWS,
     "connections_refused": _MORE_FLOWS,
     "events_dropped": "check the disk that holds the event log",
     "ring_faults": "this is a bug in GPace; please report it",

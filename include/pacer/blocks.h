@@ -64,7 +64,7 @@ static inline uint8_t *pacer_block_get(struct pacer_pool *pool, uint32_t *slot, 
 	number = pool->stacked ? pool->stack[--pool->stacked] : ++pool->touched;
 	block = pool->base + (size_t)(number - 1) * PACER_BLOCK;
 	if (zero)
-		__builtin_memset(block, 0, PACER_BLOCK);
+		__builtin_memset(block, 0, PACER_BLOCK); /* NOLINT: a pool has a base */
 	pacer_store(*slot, number);
 	return block;
 }

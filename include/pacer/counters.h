@@ -40,7 +40,8 @@
 	X(late_batches, 1, "Batches that missed their boundary and waited for a later one") \
 	X(renewed_bursts, 1, "Bursts that ran for one more step") \
 	X(learn_exchanges, 1, "Exchanges in learn mode, which does not hide sizes") \
-	X(unknown_classes, 1, "Indicators of a class that the schedule lacks")
+	X(unknown_classes, 1, "Indicators of a class that the schedule lacks") \
+	X(flows_turned_away, 0, "Flows refused with no exchange, far past the limit on flows")
 
 /* Kept by the filler. Secret: for the tenant alone. */
 #define PACER_SECRET_COUNTERS(X) \
@@ -58,7 +59,7 @@
 	X(late_writes, 1, "Times that a server's bytes came after its reply part") \
 	X(late_closes, 1, "Times that a server closed after its reply part") \
 	X(credit_stalls, 1, "Times that an exchange ran out of credit: a slow reader, or a large overflow") \
-	X(memory_resets, 1, "Flows reset because unread bytes had filled the region") \
+	X(memory_resets, 1, "Flows reset because unread bytes had filled the region or kept a ring") \
 	X(ring_backlogs, 1, "Epochs in which more rings changed than the budget lets the engine read")
 
 /* Kept by GPace. Secret. */
@@ -67,7 +68,7 @@
 	X(connections_made, 0, "Connections begun to local servers") \
 	X(connections_refused, 0, "Connections reset because the limit on flows was reached") \
 	X(connections_reset, 0, "Connections that ended in a reset") \
-	X(buffer_waits, 0, "Times that a flow waited for a free block") \
+	X(buffer_waits, 1, "Times that bytes to send waited because the region was full") \
 	X(events_dropped, 0, "Events that the log had no room for") \
 	X(ignored_indicators, 1, "Indicators for an earlier exchange, or after an exchange's first")
 

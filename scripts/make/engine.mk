@@ -1,6 +1,6 @@
 .PHONY: check-engine test-engine engine-test
 
-ENGINE_SLOW := secrets_do_not or nor_with_any or changes_the_trace or cover_shows
+ENGINE_SLOW := secrets_do_not or nor_with_any or changes_the_trace or cover_shows or chaos or lying_peer
 
 engine-test: build
 	@ninja -C build/meson --quiet tests/engine/engine-test

@@ -136,7 +136,7 @@ TEST(flows_past_the_limit_are_reset_quickly)
 
 TEST(a_crowd_of_connections_does_not_jam_a_small_server)
 {
-	for (uint32_t tunnels = 1; tunnels <= 2; tunnels++) {
+	for (uint32_t tunnels = 1; tunnels <= 4; tunnels++) {
 		struct sim_config config = exchanges();
 		const struct sim_step *client = STEPS(WRITE(10), READ_ALL, CLOSE);
 		const struct sim_step *server = STEPS(READ(10), WRITE(10), CLOSE);
@@ -195,4 +195,52 @@ TEST(idle_flows_hold_no_memory)
 		}
 		finish_clean(sim);
 	}
+}
+
+/* Rule 6 at the receiver: more is on its way, within one grid step, than the region holds. */
+TEST(replies_held_for_a_long_grid_step_lose_nothing)
+{
+	static const struct pacer_class large = { 1, 15000, 750, 10000 };
+	const uint64_t sizes[] = { 1000, 1000000 };
+	struct sim_config config = exchanges();
+	struct sim *sims[2];
+
+	config.classes = &large;
+	config.class_count = 1;
+	config.shape.grid_us = 500000;
+	config.limits[SIM_CLIENT].flows = config.limits[SIM_SERVER].flows = 20;
+	for (int i = 0; i < 2; i++) {
+		const struct sim_step *client = STEPS(WRITE(10), READ_ALL, CLOSE);
+		const struct sim_step *server =
+			STEPS(READ(10), INDICATE(1), WRITE(sizes[i]), CLOSE);
+
+		sims[i] = start(&config);
+		for (int j = 0; j < 20; j++)
+			sim_connect(sims[i], SETTLED, client, server);
+		sim_run(sims[i], 10 * SECOND);
+		for (int j = 0; j < 20; j++)
+			check_whole(sims[i]->connections[j]);
+		EQUAL(departures(sims[i]), 0);
+	}
+	CHECK(same_trace(sims[0], sims[1]));
+	finish_clean(sims[0]);
+	finish_clean(sims[1]);
+}
+
+TEST(a_refusal_that_unread_bytes_caused_is_a_departure)
+{
+	struct sim_config config = exchanges();
+	struct sim *sim;
+
+	config.limits[SIM_SERVER].flows = 1;
+	config.socket_buffer = 1000;
+	sim = start(&config);
+	sim_connect(sim, 0, STEPS(WRITE(5000), SHUTDOWN, READ_ALL, CLOSE),
+		    STEPS(SHUTDOWN, UNTIL(SECOND), READ_ALL, CLOSE));
+	sim_connect(sim, 500 * MS, STEPS(READ_ALL, CLOSE), STEPS(CLOSE));
+	CHECK(sim_finish(sim, 2 * SECOND));
+	check_whole(sim->connections[0]);
+	CHECK(sim->connections[1]->apps[SIM_CLIENT].got_reset);
+	EQUAL(SECRET(sim, SIM_SERVER, memory_resets), 1);
+	finish_clean(sim);
 }

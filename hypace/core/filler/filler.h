@@ -117,6 +117,7 @@ struct hp_filler {
 	struct hp_list free, dirty;
 	const struct hp_channel *last_filled;
 	uint32_t open_streams, bulk_streams;
+	uint32_t served; /* a server's streams that have a flow under exchanges */
 	uint64_t allowance;
 };
 

@@ -44,6 +44,7 @@ static void detach(struct hp_filler *filler, struct hp_stream *stream)
 	if (stream->flow != HP_NO_FLOW) {
 		set_watched(filler, stream, false);
 		filler->by_flow[stream->flow] = NULL;
+		filler->served -= hp_serves(stream->channel);
 		stream->flow = HP_NO_FLOW;
 	}
 	hp_unlink(&stream->member);
@@ -193,10 +194,14 @@ void hp_filler_open(struct hp_filler *filler, uint32_t tunnel, uint32_t flow, ui
 						      : hp_stream_begin(filler, channel, id);
 
 	filler->by_flow[flow] = stream;
-	if (stream)
+	if (stream) {
 		stream->flow = flow;
-	else
-		filler->counters.flows_refused++;
+		filler->served += hp_serves(channel);
+		return;
+	}
+	filler->counters.flows_refused++;
+	/* The number of flows is public, so only a refusal short of the limit shows a secret. */
+	filler->counters.memory_resets += filler->served < filler->limits.flows;
 }
 
 void hp_filler_close(struct hp_filler *filler, uint32_t flow)

@@ -88,8 +88,8 @@ static void HP_INDIRECT grid_point(struct hp_shaper *shaper, struct hp_timer *ti
 			request(shaper, flow);
 	}
 	/* A silent tunnel may be about to be replaced, and would take new flows with it. */
-	while (shaper->free_flows.first && tunnel->flow_count < tunnel->session->flows &&
-	       !hp_tunnel_silent(shaper, tunnel) && hp_door_new(shaper->filler, tunnel->index))
+	while (shaper->free_flows.first && !hp_tunnel_silent(shaper, tunnel) &&
+	       hp_door_new(shaper->filler, tunnel->index))
 		request(shaper, hp_flow_open(shaper, tunnel, ++tunnel->last_flow_id));
 	tunnel->grid_at = timer->when;
 	hp_append(&shaper->releasing, &tunnel->releasing);
@@ -270,6 +270,9 @@ bool hp_exchanges_release(struct hp_shaper *shaper)
 		struct hp_flow *flow;
 
 		released |= tunnel->held.first != NULL;
+		shaper->holding -= tunnel->released_cost;
+		tunnel->released_cost = tunnel->held_cost;
+		tunnel->held_cost = 0;
 		while ((flow = hp_pop(&tunnel->held, struct hp_flow, held)))
 			release(shaper, flow);
 		if (!hp_is_server(tunnel))

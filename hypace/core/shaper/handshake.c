@@ -15,7 +15,6 @@
 #define SPI 16
 #define ROOM 20
 #define TIMESTAMP 24 /* hello */
-#define FLOWS 24     /* answer */
 #define OLD_NAME 32  /* hello: the session that the client still has, or 0 */
 #define ECHO 32	     /* answer: the hello's SPI */
 #define NONCE 40
@@ -70,6 +69,8 @@ static struct hp_session *make_session(struct hp_shaper *shaper, struct hp_tunne
 	const uint8_t *ours = hp_is_server(tunnel) ? answer : hello;
 	const uint8_t *theirs = hp_is_server(tunnel) ? hello : answer;
 
+	if (tunnel->offered)
+		hp_session_end(shaper, tunnel->offered);
 	if (tunnel->leaving) {
 		hp_session_end(shaper, tunnel->leaving);
 		tunnel->leaving = NULL;
@@ -82,7 +83,6 @@ static struct hp_session *make_session(struct hp_shaper *shaper, struct hp_tunne
 	session->spi_in = hp_get32(ours + SPI);
 	session->spi_out = hp_get32(theirs + SPI) & ~HP_SPI_GENERATION;
 	session->room = hp_get32(theirs + ROOM);
-	session->flows = hp_get32(answer + FLOWS);
 	hp_session_start(shaper, session);
 	return session;
 }
@@ -131,8 +131,6 @@ static bool read_hello(struct hp_shaper *shaper, const struct hp_path *path, con
 	hp_copy(tunnel->transcript, hello, HP_GREETING_BYTES);
 	answer = tunnel->transcript + HP_GREETING_BYTES;
 	compose(shaper, tunnel, answer, ANSWER, hello[REKEY]);
-	/* Slots that find no flow are sent again, ahead of those that would free one. */
-	hp_put32(answer + FLOWS, hp_flow_count(&shaper->limits) / 2);
 	hp_copy(answer + ECHO, hello + SPI, 4);
 	tunnel->offered = make_session(shaper, tunnel);
 	tunnel->caller = *path;

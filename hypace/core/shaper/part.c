@@ -8,6 +8,9 @@
  */
 #include "shaper.h"
 
+/* A genuine id is no further ahead than a client has flows. */
+#define IDS_AHEAD (4 * PACER_FLOWS_MAX)
+
 static struct hp_tunnel *tunnel_of(const struct hp_flow *flow)
 {
 	return flow->source.tunnel;
@@ -23,7 +26,6 @@ struct hp_flow *hp_flow_open(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 	hp_append(&tunnel->flows, &flow->member);
 	hp_table_add(&shaper->flow_ids, &flow->node, hp_flow_key(tunnel->index, id));
 	hp_filler_open(shaper->filler, tunnel->index, hp_flow_index(shaper, flow), id);
-	tunnel->flow_count++;
 	shaper->counters.flows_opened++;
 	return flow;
 }
@@ -50,7 +52,6 @@ void hp_flow_free(struct hp_shaper *shaper, struct hp_flow *flow)
 	hp_table_remove(&shaper->flow_ids, &flow->node);
 	hp_filler_close(shaper->filler, hp_flow_index(shaper, flow));
 	hp_append(&shaper->free_flows, &flow->member);
-	tunnel_of(flow)->flow_count--;
 	shaper->counters.flows_closed++;
 }
 
@@ -158,12 +159,18 @@ void hp_part_slot_acked(struct hp_shaper *shaper, struct hp_flow *flow, uint16_t
 /* Each slot comes once, so a part is whole when its slots, dummies too, add up. */
 static void complete_parts(struct hp_shaper *shaper, struct hp_flow *flow)
 {
+	struct hp_tunnel *tunnel = tunnel_of(flow);
+
 	for (;;) {
 		unsigned int place = flow->parts_arrived % HP_PARTS;
 
 		if (flow->closing || !flow->in[place].got ||
 		    flow->in[place].got < flow->in[place].cells)
 			break;
+		if (!hp_is_server(tunnel)) {
+			tunnel->held_cost += hp_part_cost(flow->in[place].got, tunnel->cell);
+			shaper->holding += hp_part_cost(flow->in[place].got, tunnel->cell);
+		}
 		hp_exchange_part_arrived(shaper, flow, flow->in[place].kind, flow->in[place].flags);
 		hp_zero(&flow->in[place], sizeof(flow->in[place]));
 		flow->parts_arrived++;
@@ -171,18 +178,64 @@ static void complete_parts(struct hp_shaper *shaper, struct hp_flow *flow)
 	free_if_closed(shaper, flow);
 }
 
+/*
+ * An id opens all below it. When the table is full we refuse a run of ids, and go on refusing until
+ * each has had its slot. That takes no memory, and the cells are acknowledged as usual: left to be
+ * sent again, they would jam the very tunnels whose flows must close to make room.
+ */
+static void open_up_to(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t id)
+{
+	struct hp_source *refusals = &tunnel->refusals;
+	struct hp_part run = { .start = shaper->now, .spacing_ns = 1, .kind = HP_REFUSE };
+
+	if (id - tunnel->last_flow_id > IDS_AHEAD)
+		return;
+	while (!refusals->left && tunnel->last_flow_id != id &&
+	       hp_flow_open(shaper, tunnel, tunnel->last_flow_id + 1))
+		tunnel->last_flow_id++;
+	run.cells = id - tunnel->last_flow_id;
+	if (refusals->left) {
+		refusals->left += run.cells;
+	} else if (run.cells) {
+		refusals->header.flow = tunnel->last_flow_id + 1;
+		hp_source_start(shaper, refusals, &run);
+	}
+	shaper->counters.flows_turned_away += run.cells;
+	tunnel->last_flow_id = id;
+}
+
+/* The part that is running runs to its end, and no other follows. */
+void hp_flow_refused(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t id)
+{
+	struct hp_flow *flow = hp_table_find(&shaper->flow_ids, hp_flow_key(tunnel->index, id));
+
+	if (!flow)
+		return;
+	hp_filler_close(shaper->filler, hp_flow_index(shaper, flow));
+	shaper->memory_freed |= flow->waiting.list != NULL;
+	hp_unlink(&flow->waiting);
+	flow->next.cells = 0;
+	flow->closing = true;
+	free_if_closed(shaper, flow);
+}
+
 bool hp_part_take(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 		  const struct hp_header *header, const uint8_t *body)
 {
-	struct hp_flow *flow =
-		hp_table_find(&shaper->flow_ids, hp_flow_key(tunnel->index, header->flow));
 	unsigned int place = header->part % HP_PARTS;
+	struct hp_flow *flow;
 
-	if (!flow && hp_is_server(tunnel) && header->part < HP_PARTS) {
-		flow = hp_flow_open(shaper, tunnel, header->flow);
-		if (!flow)
-			return false;
-	}
+	/*
+	 * A client holds parts until a grid point, and its applications then have a step to read
+	 * them, all after their sender has been told that they arrived. While those may fill their
+	 * half of the pool, it takes no more. The next grid points make room, whatever the network
+	 * does.
+	 */
+	if (hp_is_server(tunnel))
+		open_up_to(shaper, tunnel, header->flow);
+	else if (shaper->holding > hp_room(shaper->limits.rx_blocks))
+		return false;
+	flow = hp_table_find(&shaper->flow_ids, hp_flow_key(tunnel->index, header->flow));
 	if (!flow || flow->closing || (uint16_t)(header->part - flow->parts_arrived) >= HP_PARTS)
 		return true;
 	if (header->kind != HP_CLOSE) {

@@ -69,6 +69,8 @@ static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 	} else if (header->kind == HP_COVER && cover) {
 		hp_cover_heard(shaper, tunnel, header->flow);
 		hp_filler_take(shaper->filler, anywhere, body);
+	} else if (header->kind == HP_REFUSE && !hp_is_server(tunnel)) {
+		hp_flow_refused(shaper, tunnel, header->flow);
 	} else if (header->kind >= HP_REQUEST && header->kind <= HP_CLOSE && !cover) {
 		return hp_part_take(shaper, tunnel, header, body);
 	}

@@ -37,6 +37,7 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 	for (i = 0; i < limits->tunnels; i++) {
 		tunnels[i].index = i;
 		tunnels[i].control.tunnel = tunnels[i].cover.tunnel = &tunnels[i];
+		tunnels[i].refusals.tunnel = &tunnels[i];
 		tunnels[i].sessions[0].contexts = contexts + 2 * i * session_size;
 		tunnels[i].sessions[1].contexts = contexts + (2 * i + 1) * session_size;
 	}

@@ -27,7 +27,7 @@
 #include "window.h"
 #include "wire.h"
 
-#define HP_TIMERS_PER_TUNNEL 5
+#define HP_TIMERS_PER_TUNNEL 6
 #define HP_TIMERS_PER_FLOW 2
 #define HP_CONTEXTS_PER_SESSION 4
 
@@ -104,8 +104,7 @@ struct hp_session {
 	uint64_t next_packet;
 	uint64_t generation_out, generation_in;
 	uint32_t spi_in, spi_out;
-	uint32_t room;	/* bytes of running parts that the peer has memory for */
-	uint32_t flows; /* client: the most that it may have open */
+	uint32_t room; /* bytes of running parts that the peer has memory for */
 	uint8_t rekey_log2;
 	bool server;
 };
@@ -157,13 +156,14 @@ struct hp_tunnel {
 	uint64_t heard_at, cells_sent, cells_received;
 	struct hp_recovery recovery;
 	struct hp_timer tick, loss, grid;
-	struct hp_source control, cover;
+	struct hp_source control, cover, refusals;
 
 	struct hp_terms terms;
 	uint32_t terms_version;
 	uint64_t grid_at;
-	uint64_t reserved; /* bytes of running parts */
-	uint32_t last_flow_id, flow_count;
+	uint64_t reserved;		   /* bytes of running parts */
+	uint64_t held_cost, released_cost; /* client: of parts since, and at, the last grid point */
+	uint32_t last_flow_id;
 	uint64_t burst_ended_at;
 
 	struct pacer_peer peer; /* as commanded, less the key, with stock values filled in */
@@ -203,6 +203,7 @@ struct hp_shaper {
 	 */
 	struct hp_list sending, acking, greeting, waiting, releasing;
 	uint64_t reserved;
+	uint64_t holding; /* as a client: the sum of its tunnels' held_cost and released_cost */
 	bool memory_short, memory_freed;
 
 	struct hp_packet *batch;
@@ -304,6 +305,7 @@ void hp_congestion_collapse(struct hp_recovery *recovery, uint64_t next_packet);
 
 /* part.c */
 struct hp_flow *hp_flow_open(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t id);
+void hp_flow_refused(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t id);
 void hp_flow_free(struct hp_shaper *shaper, struct hp_flow *flow);
 void hp_part_queue(struct hp_shaper *shaper, struct hp_flow *flow, struct hp_part part);
 void hp_part_advance(struct hp_shaper *shaper, struct hp_flow *flow);

@@ -68,7 +68,7 @@ static uint8_t *add_packet(struct hp_shaper *shaper, const struct hp_path *path,
 
 static bool carries_stream(uint8_t kind)
 {
-	return kind >= HP_COVER && kind != HP_CLOSE;
+	return kind >= HP_COVER && kind < HP_CLOSE;
 }
 
 static void write_control(const struct hp_tunnel *tunnel, struct hp_header *header, uint8_t *cell)
@@ -106,6 +106,8 @@ static void fill_new(struct hp_shaper *shaper, struct hp_source *source, struct 
 	source_step(shaper, source);
 	if (kind == HP_COVER)
 		hp_cover_slot_sent(shaper, tunnel);
+	else if (kind == HP_REFUSE)
+		source->header.flow++;
 	else if (source->flow && !source->left)
 		slot->header.flags = hp_exchange_part_sent(shaper, source->flow);
 }

@@ -77,6 +77,9 @@ void hp_tunnel_down(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool goo
 		hp_flow_free(shaper, flow);
 	hp_source_stop(shaper, &tunnel->control);
 	hp_source_stop(shaper, &tunnel->cover);
+	hp_source_stop(shaper, &tunnel->refusals);
+	shaper->holding -= tunnel->held_cost + tunnel->released_cost;
+	tunnel->held_cost = tunnel->released_cost = 0;
 	hp_timer_stop(shaper, &tunnel->grid);
 	hp_unlink(&tunnel->sending);
 	hp_unlink(&tunnel->acking);

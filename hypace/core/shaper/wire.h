@@ -47,6 +47,8 @@ enum hp_kind {
 	HP_CONTINUATION = 8,
 	HP_LATE = 9,
 	HP_CLOSE = 10,
+	/* A slot of the tunnel again: the server has no room even to reset a flow. */
+	HP_REFUSE = 11,
 };
 
 #define HP_MORE 1 /* in a client's last slot: a continuation follows, so don't anchor yet */
