@@ -90,7 +90,9 @@ def plan(args: argparse.Namespace, tail: float = Plan.tail) -> Plan:
     return Plan(args.repeat, args.seed, args.duration, tail)
 
 
-def warn_of_overruns(recording: Recording) -> None:
+def warn_of_gaps(recording: Recording) -> None:
+    if recording.empty:
+        print(f"pacer: {recording.empty} visits left no packet, and so no trace", file=sys.stderr)
     if recording.overruns:
         print(
             f"pacer: {recording.overruns} of {recording.traces} visits outlasted their trace of"

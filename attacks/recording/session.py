@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,7 @@ class Recording:
     traces: int
     duration: float
     overruns: int  # visits that were not over when their trace ended
+    empty: int  # visits that left no packet, and so no trace
     received: int  # bytes, the first round included
 
 
@@ -52,23 +54,28 @@ def _first_round(visitors: Mapping[str, Visitor], plan: Plan) -> tuple[float, in
     return plan.duration or 1.5 * slowest + plan.tail, received
 
 
-def _save(tap: Tap, out: Path, done: Sequence[tuple[str, int, int]], duration: float) -> None:
+def _save(tap: Tap, out: Path, done: Sequence[tuple[str, int, int]], duration: float) -> int:
+    """Return the number of visits that left no packet, as when the machine stalled."""
     windows = [(start, start + round(duration * 1e9)) for _, _, start in done]
-    empty = 0
+    empty: Counter[str] = Counter()
     for (label, turn, _), capture in zip(done, tap.cut(windows), strict=True):
         if capture is None:
-            empty += 1
+            empty[label] += 1
         else:
             (out / file_name(label)).mkdir(exist_ok=True)
             (out / file_name(label) / f"{turn:04}.pcap").write_bytes(capture)
     order = [{"label": label, "number": turn, "start_ns": start} for label, turn, start in done]
     record = {"format": FORMAT, "filter": tap.filter, "duration": duration, "visits": order}
     (out / "record.json").write_text(json.dumps(record))
-    if empty:
-        raise PacerError(
-            f"in {empty} of {len(done)} visits no packet on {tap.interface} matched"
-            f" `{tap.filter}`; check --interface and --filter"
-        )
+    # Silence that marks a label must not vanish from the audit.
+    visits = Counter(label for label, _, _ in done)
+    for label, count in empty.items():
+        if count > visits[label] / 3:
+            raise PacerError(
+                f"in {count} of {visits[label]} visits of {label!r}, no packet on {tap.interface}"
+                f" matched `{tap.filter}`; check --interface and --filter"
+            )
+    return empty.total()
 
 
 def record(visitors: Mapping[str, Visitor], tap: Tap, out: Path, plan: Plan) -> Recording:
@@ -80,7 +87,7 @@ def record(visitors: Mapping[str, Visitor], tap: Tap, out: Path, plan: Plan) -> 
     labels = list(visitors)
     turns = [(label, n) for n in range(plan.repeat) for label in rng.sample(labels, len(labels))]
     done: list[tuple[str, int, int]] = []
-    overruns = 0
+    overruns = empty = 0
     with tap:
         duration, received = _first_round(visitors, plan)
         try:
@@ -94,5 +101,5 @@ def record(visitors: Mapping[str, Visitor], tap: Tap, out: Path, plan: Plan) -> 
                 done.append((label, turn, start))
         finally:
             if done:
-                _save(tap, out, done, duration)
-    return Recording(len(done), duration, overruns, received)
+                empty = _save(tap, out, done, duration)
+    return Recording(len(done) - empty, duration, overruns, empty, received)

@@ -140,7 +140,9 @@ class Lab(ExitStack):
         if plan:
             main, server = f'load_module "{NGINX_MODULE}";', f'include "{plan}/nginx.conf";'
         with inside(self.server):
-            web = self.enter_context(servers.nginx(self.folder / "nginx", root, main, server))
+            web = self.enter_context(
+                servers.nginx(self.folder / "nginx", root, main=main, server=server)
+            )
         address = self.server.address, 443
         if plan:
             schedule = "--schedules", plan / "site.toml"

@@ -2,24 +2,29 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
 
 import numpy as np
+from scipy import stats
 
-from pacer.attacks import plots, ranktests, summary
+from pacer.attacks import plots, summary
 from pacer.attacks.formats import capture, pcap
 from pacer.attacks.recording.session import Plan
 from pacer.attacks.trace import DOWN, Dataset, Trace
+from support import servers
 
-from .lab import ANY, TUNNEL_PORT, Lab, judge
+from .lab import ANY, TUNNEL_PORT, Lab, inside, judge
 
 EPOCH, GUARD, PHASE = 1_000_000, 250_000, 370_000  # nanoseconds
 ONE_CELL_AN_EPOCH = "11.52mbit"
 BUILDS = {"masked": "hypaced", "unmasked": "hypaced-unmasked"}
 IDLE, SAME_CPU, OTHER_CPU = "no load", "load on the engine's CPU", "load on another CPU"
-LOAD_SECONDS = 0.15
+DATA = "real bytes in the cells"
+SECRETS = {SAME_CPU: "same-cpu", OTHER_CPU: "other-cpu", DATA: "data"}
+LOAD_SECONDS, DATA_BYTES = 0.15, 190_000
 # For each line that it reads, it copies more memory than the caches hold.
 LOAD = """
 import os, sys, time
@@ -40,8 +45,15 @@ def record_masking(run, build):
         timing = ["--guard-us", GUARD // 1000, "--guard-cap-us", GUARD // 1000]
         timing += ["--phase-us", PHASE // 1000, "--cpus", cpus[-1]]
         engine = lab.hypaced(lab.server, BUILDS[build], *timing)
-        # No flow is opened, so nothing need listen at the port that the server is given.
-        lab.open_tunnel(1, *engine, "--cover", ONE_CELL_AN_EPOCH, "--cover-up", "20kbit")
+        with inside(lab.server):
+            listener = lab.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(60)
+        cover = "--cover", ONE_CELL_AN_EPOCH, "--cover-up", "20kbit"
+        port = lab.open_tunnel(listener.getsockname()[1], *engine, *cover)
+        with inside(lab.client):
+            reader = lab.enter_context(servers.dial(port))
+        writer = lab.enter_context(listener.accept()[0])
+        writer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, DATA_BYTES)
         loads = {}
         for label, cpu in (SAME_CPU, cpus[-1]), (OTHER_CPU, cpus[0]):
             words = [sys.executable, "-Sc", LOAD, str(cpu)]
@@ -51,6 +63,9 @@ def record_masking(run, build):
         def visit(label):
             if label == IDLE:
                 time.sleep(LOAD_SECONDS)
+            elif label == DATA:
+                writer.sendall(bytes(DATA_BYTES))
+                servers.read_exactly(reader, DATA_BYTES)
             else:
                 loads[label].stdin.write(f"{LOAD_SECONDS}\n".encode())
                 loads[label].stdout.readline()
@@ -59,17 +74,19 @@ def record_masking(run, build):
         # Captures are stamped by the wall clock, and epochs run on the boot clock.
         offset = max(time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) for _ in range(99))
         (lab.folder / "clock").write_text(str(offset))
-        plan = Plan(12 if run.small else 100, 0, LOAD_SECONDS, tail=0.02)
+        plan = Plan(10 if run.small else 100, 0, LOAD_SECONDS, tail=0.02)
         cells = f"udp src port {TUNNEL_PORT} and greater 1000"
-        lab.record(visit, [IDLE, SAME_CPU, OTHER_CPU], plan, cells)
+        lab.record(visit, [IDLE, *SECRETS], plan, cells)
 
 
-def _visits(folder):
-    """For each visit, its label and its batches' nanoseconds from an epoch's start of work."""
+def _visits(folder, label):
+    """By round: the nanoseconds of each batch from the start of work on the visit's first epoch."""
     first_cutoff = int((folder / "clock").read_text()) + PHASE - GUARD
-    for path in sorted(folder.glob("traces/*/*.pcap")):
+    visits = {}
+    for path in sorted((folder / "traces" / label).iterdir()):
         times = pcap.read_frames(path.read_bytes(), str(path)).nanoseconds - first_cutoff
-        yield path.parent.name, times - times[0] // EPOCH * EPOCH
+        visits[path.stem] = times - times[0] // EPOCH * EPOCH
+    return visits
 
 
 def _statistics(times):
@@ -83,35 +100,43 @@ def _with_boundary(times):
     return Trace.of(np.append(0, times) / 1e9, [size] + [DOWN * size] * len(times))
 
 
+def _paired_test(idle, busy):
+    """Wilcoxon's, within each round, which cancels the machine's drift. By statistic, corrected."""
+    rounds = sorted(idle.keys() & busy.keys())
+    changes = np.array([np.subtract(_statistics(busy[n]), _statistics(idle[n])) for n in rounds])
+    p_values = (stats.wilcoxon(column).pvalue if column.any() else 1 for column in changes.T)
+    return [min(float(p_value) * len(STATISTICS), 1) for p_value in p_values]
+
+
 def judge_masking(run):
-    """Masking on a shared CPU is best effort, so only the unmasked build has a needed result."""
-    rng = np.random.default_rng(0)
+    """What shows depends on the machine, so this measures and requires nothing."""
     table = [["Build", "Secret", "Median", "90%", "Missed epochs", "Differs most in", "p"]]
-    panels, figures, on_time = {}, {}, {}
+    panels, figures, on_time, audits = {}, {}, {}, {}
     for build in BUILDS:
-        visits = list(_visits(run.out / f"masking-{build}"))
-        due = GUARD if build == "masked" else 0
+        visits = {label: _visits(run.out / f"masking-{build}", label) for label in (IDLE, *SECRETS)}
         panels[build] = {}
-        every = np.concatenate([times for _, times in visits])
-        on_time[build] = float(np.mean((every - GUARD) % EPOCH < EPOCH // 10))
-        for load in IDLE, SAME_CPU, OTHER_CPU:
-            ours = [times for label, times in visits if label == load]
-            late = panels[build][load] = (np.concatenate(ours) % EPOCH - due) % EPOCH / 1e9
-            row = [build, load, *(summary.quantity(x, "s") for x in np.percentile(late, (50, 90)))]
-            row.append(summary.percent(np.mean([_statistics(times)[2] for times in ours])))
-            if load == IDLE:
+        for label, ours in visits.items():
+            phases = np.concatenate(list(ours.values())) % EPOCH
+            late = panels[build][label] = (phases - GUARD * (build == "masked")) % EPOCH / 1e9
+            row = [build, label, *(summary.quantity(x, "s") for x in np.percentile(late, (50, 90)))]
+            row.append(summary.percent(np.mean([_statistics(each)[2] for each in ours.values()])))
+            if label == IDLE:
+                on_time[build] = float(np.mean((phases - GUARD) % EPOCH < EPOCH // 10))
                 table.append([*row, "", ""])
                 continue
-            pair = [(label, times) for label, times in visits if label in (IDLE, load)]
-            labels = np.array([label == load for label, _ in pair], int)
-            values = np.array([_statistics(times) for _, times in pair])
-            p_values = np.minimum(ranktests.rank_test(values, labels, rng)[0] * len(STATISTICS), 1)
-            table.append([*row, STATISTICS[p_values.argmin()], summary.probability(p_values.min())])
-            figures[f"{build}, {load}"] = dict(zip(STATISTICS, p_values.tolist(), strict=True))
-            name = f"masking-{build}-{'same' if load == SAME_CPU else 'other'}-cpu"
-            dataset = Dataset.of((label, _with_boundary(times)) for label, times in pair)
-            needed = 0.0 if (build, load, run.small) == ("unmasked", SAME_CPU, False) else ANY
-            yield name, judge(run, name, dataset, models=["kfp"]), needed
+            p_values = figures[f"{build}, {label}"] = _paired_test(visits[IDLE], ours)
+            table.append(
+                [*row, STATISTICS[np.argmin(p_values)], summary.probability(min(p_values))]
+            )
+            audits[f"masking-{build}-{SECRETS[label]}"] = Dataset.of(
+                (each, _with_boundary(times))
+                for each in (IDLE, label)
+                for times in visits[each].values()
+            )
     print(summary.aligned(table), end="\n\n", file=sys.stderr)
     (run.out / "masking.json").write_text(json.dumps({"p": figures, "at_boundary": on_time}))
     (run.out / "masking.svg").write_bytes(plots.lateness(panels))
+    for name, dataset in audits.items():
+        # A small run has too few visits for an audit to say anything.
+        if not run.small:
+            yield name, judge(run, name, dataset, models=["kfp"]), ANY

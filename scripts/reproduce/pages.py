@@ -15,7 +15,7 @@ LARGEST = 200_000
 # The few visits of a small run need twice that.
 SPACING, SMALL_SPACING = "400us", "800us"
 STYLESHEET = "_static/pygments.css"
-WINDOW = 0.005
+WINDOW = 0.01
 
 
 def _one_class(folder, count, spacing):

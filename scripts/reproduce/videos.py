@@ -16,7 +16,7 @@ from .lab import HIDDEN, PROBE_PORT, Lab, cluster, inside, judge, load, url
 RENDITION = "1000k"
 SEGMENT_SECONDS = 0.08  # in place of 2
 SPACING = "150us"  # 80% of the link
-WINDOW = 0.005
+WINDOW = 0.0125
 PAPERS_NEIGHBOUR = 0.818
 # The socket's buffer keeps a tenth of a second of probes queued, and blocks the sender after that.
 PROBER = """
@@ -62,7 +62,7 @@ def record_videos(run, shaped):
                 sizes = play(lambda name: range(fetch(name)), videos[video], SEGMENT_SECONDS).sizes
             return sum(sizes)
 
-        seconds = 0.06 * segments + 0.3 if shaped == "pacer" else 0.04 * segments + 0.15
+        seconds = 0.06 * segments + 0.3
         lab.record(visit, videos, Plan(20 if run.small else 40, 0, seconds, tail=0.1))
 
 

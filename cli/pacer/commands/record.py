@@ -36,6 +36,6 @@ def run(args: argparse.Namespace) -> int:
     formats.new_folder(args.out)
     tap = Tap(args.interface, args.filter or plain, args.out, args.snap_length)
     recording = session.record(visitors, tap, args.out, options.plan(args))
-    options.warn_of_overruns(recording)
+    options.warn_of_gaps(recording)
     print(f"Saved {recording.traces:,} traces of {recording.duration:.2f} s in {args.out}")
     return EXIT_DONE

@@ -161,7 +161,7 @@ def run(args: argparse.Namespace) -> int:
         after = _statuses(args.server_status)
         departures, seen = _departures(before, after, pid, max(recording.received, 1))
         dataset = formats.load(out, formats.CaptureOptions(server=formats.End(port=port)))
-    recording_options.warn_of_overruns(recording)
+    recording_options.warn_of_gaps(recording)
 
     result = options.run_audit(dataset, args)
     failed = any(name not in args.allow for counts in departures.values() for name in counts)
