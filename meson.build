@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   license: 'MIT OR GPL-2.0-only',
-  meson_version: '>=1.2',
+  meson_version: '>=1.0',
   default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'],
 )
 
