@@ -1,0 +1,1 @@
+"""A long run of live tunnels under churn, loss, rekeying and restarts."""
