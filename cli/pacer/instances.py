@@ -15,6 +15,7 @@ from .errors import PacerError
 
 FORMAT = 1
 ANSWER_WITHIN = 120  # seconds: a tenant may have a million classes, or thousands of tunnels
+SERVICE_FOLDER = Path("/run/pacer")  # pacer@.service makes it, for its user
 
 
 @contextmanager
@@ -23,6 +24,8 @@ def _folder() -> Iterator[Path]:
     uid, runtime = os.geteuid(), os.environ.get("XDG_RUNTIME_DIR", "")
     if named := os.environ.get("PACER_RUNTIME_DIR"):
         path = Path(named)
+    elif SERVICE_FOLDER.is_dir() and SERVICE_FOLDER.stat().st_uid == uid:
+        path = SERVICE_FOLDER
     elif uid == 0 and os.access("/run", os.W_OK):
         path = Path("/run/pacer-0")
     elif os.access(runtime, os.W_OK):

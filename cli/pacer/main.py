@@ -51,9 +51,16 @@ def build_parser(load: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    args = build_parser(words[:1]).parse_args(words)
     try:
+        args = build_parser(words[:1]).parse_args(words)
         return int(args.run(args))
+    except ModuleNotFoundError as error:
+        # Debian's package only recommends what tunnels don't need.
+        name = str(error.name).partition(".")[0]
+        print(
+            f"pacer: this needs the Python module {name}; install python3-{name}", file=sys.stderr
+        )
+        return EXIT_FAILED
     except PacerError as error:
         print(f"pacer: {error}", file=sys.stderr)
         return error.status
