@@ -19,8 +19,8 @@
 
 /* Longer than any interrupt handler should take. */
 #define QUIET_NS MICROSECS(100)
-/* With epochs so long that there is this much to wait, halt for half of it. */
-#define NAP_NS MILLISECS(1)
+/* With an epoch so long that there is this much to wait, halt until half of that remains. */
+#define NAP_NS MICROSECS(300)
 /* A batch must be ready this early, so that the spin always runs. */
 #define MARGIN_NS MICROSECS(1)
 #define LINK_POLL_NS MILLISECS(100)
