@@ -132,7 +132,8 @@ class Image:
         self.add_programs("python3")
         self.add_tree(library, skip=UNUSED_PYTHON)
         for extension in library.glob("lib-dynload/*.so"):
-            self.add_binary(extension)
+            if not extension.name.startswith(("_curses", "_dbm", "_sqlite3", "nis", "readline")):
+                self.add_binary(extension)
 
         package = Path("/usr/lib/python3/dist-packages/pacer")
         compileall.compile_dir(CHECKOUT / "cli/pacer", quiet=1)

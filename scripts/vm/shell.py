@@ -68,11 +68,15 @@ class Shell:
     def wait_until(self, condition: str, timeout: float = PATIENCE) -> str:
         """Repeat a shell command until it succeeds, and return its output."""
         deadline = time.monotonic() + timeout
-        while (result := self.attempt(condition)).status:
-            if time.monotonic() > deadline:
-                raise CommandError(f"{condition}: still fails after {timeout} s\n{result.output}")
-            time.sleep(0.3)
-        return result.output
+        while True:
+            began = time.monotonic()
+            status, output = self.attempt(condition)
+            if not status:
+                return output
+            if began > deadline:
+                raise CommandError(f"{condition}: still fails after {timeout} s\n{output}")
+            # Asking must not take the guest's CPU from what it is being asked about.
+            time.sleep(0.2 + 3 * (time.monotonic() - began))
 
     def write(self, path: str, text: str) -> None:
         """For small files. Large ones belong in the image."""

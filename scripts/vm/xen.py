@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .image import Image, fetch
 from .machine import AGENT_MODULES, AGENT_OPTION, Machine
-from .shell import Shell
+from .shell import PATIENCE, Shell
 
 NIC = "00:05.0"
 MAX_GUESTS = 8
@@ -35,9 +35,11 @@ class Dom0(Machine):
             f'kernel="/guests/{image}.kernel"\nramdisk="/guests/{image}.initramfs"\n'
             f'extra="{KERNEL_OPTIONS} agent=/dev/hvc0"\n',
         )
+        # xl gives xenconsoled ten seconds, which a stall of this machine can use up.
+        self.run(" || ".join([f"xl create -q /etc/xen/{name}.cfg"] * 3), 3 * PATIENCE)
         # The guest takes commands on its console, which two cats join to a channel of its own.
         self.run(
-            f"set -e; xl create -q /etc/xen/{name}.cfg; path=/local/domain/$(xl domid {name})\n"
+            f"set -e; path=/local/domain/$(xl domid {name})\n"
             "until tty=$(xenstore-read $path/console/tty) && [ $tty ]; do sleep 0.1; done\n"
             f"exec 4<>$tty 5<>{port}; stty raw -echo <&4\n"
             "{ cat <&4 >&5 & cat <&5 >&4 & } 2>/dev/null"
