@@ -1,0 +1,261 @@
+"""A provider's host under QEMU, a tenant's web site in a guest, and its clients out here."""
+
+import json
+import re
+import socket
+import statistics
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import dpkt
+
+from pacer import abi, schedule
+from support.relay import FaultyRelay
+from support.servers import PYTHON_DOCS
+from support.traffic import curl
+from support.tunnel import connect
+from vm import GUEST_ADDRESS, HOST_ADDRESS, Image, Kernel
+from vm.shell import PATIENCE
+from vm.xen import NIC, add_xen_program, boot_xen
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+XEN = BUILD / "xen/xen"
+# A frame takes a hundred times longer to emulate than to send.
+EPOCH = 0.010
+BATCH = 32
+HYPACE = (
+    f"hypace=nic={NIC},ip={GUEST_ADDRESS}/24,gateway={HOST_ADDRESS},"
+    f"epoch={EPOCH * 1e6:.0f},batch={BATCH}"
+)
+
+VISITS = 10
+UPSETS = ("retransmissions", "probes", "continuations", "hellos_sent")
+CLEAN_VISIT = Counter(exchanges=2)  # The second carries the FIN.
+
+
+class Class(NamedTuple):
+    id: int
+    cells: int
+    spacing: float
+
+
+# Neither of the first two spacings is a whole number of epochs.
+SMALL, LARGE, SLOW = Class(1, 48, 0.007), Class(2, 120, 0.003), Class(3, 400, 0.030)
+# dom0 and all guests share one emulated CPU, so a server is given seconds to answer.
+SCHEDULE = """
+[default]
+grid = "100ms"
+request_cells = 2
+decide = "1400ms"
+delay = "1500ms"
+cells = 2
+""" + "".join(
+    f'[class.{c.id}]\ncells = {c.cells}\nspacing = "{c.spacing * 1000:.0f}ms"\n'
+    for c in (SMALL, LARGE, SLOW)
+)
+NGINX = f"""
+load_module /ngx_http_pacer_module.so;
+user www-data;
+error_log /run/nginx.log;
+events {{}}
+http {{
+    access_log off;
+    server {{
+        listen 127.0.0.1:80;
+        root /site;
+        location /{SMALL.id}/ {{ pacer_class {SMALL.id}; }}
+        location /{LARGE.id}/ {{ pacer_class {LARGE.id}; }}
+        location /{SLOW.id}/ {{
+            pacer_class {SLOW.id};
+            proxy_pass http://127.0.0.1:81;
+            proxy_buffering off;
+            proxy_read_timeout 1h;
+        }}
+    }}
+}}
+"""
+# The server behind that proxy keeps the end of its page until /run/go is written to.
+HESITANT = """#!/bin/sh
+read -r method path version
+while read -r header && [ ${#header} -gt 1 ]; do :; done
+printf 'HTTP/1.0 200 OK\\r\\n\\r\\n'
+head -c -2000 "/site$path"
+read -r go </run/go
+tail -c 2000 "/site$path"
+"""
+
+
+class Page(NamedTuple):
+    path: str
+    body: bytes
+
+
+def _pages():
+    """The smallest and the largest page of each class, from Python's manual."""
+    files = sorted((file.stat().st_size, file) for file in PYTHON_DOCS.rglob("*.html"))
+    pages, floor = {}, 0
+    for each in (SMALL, LARGE, SLOW):
+        ceiling = each.cells * schedule.payload_bytes(abi.CELL_STOCK) - 1024
+        members = [file for size, file in files if floor < size <= ceiling]
+        ends = members[0], members[-1]
+        pages[each] = [Page(f"/{each.id}/{file.name}", file.read_bytes()) for file in ends]
+        floor = ceiling
+    return pages
+
+
+PAGES = _pages()
+
+
+def tenant_image(series, key):
+    image = Image(Kernel(series))
+    image.add_pacer()
+    image.add_programs("nginx")
+    image.add_file(BUILD / f"module-{series}/gpace.ko", "/gpace.ko")
+    image.add_file(BUILD / "nginx/ngx_http_pacer_module.so", "/ngx_http_pacer_module.so")
+    image.add_file(key, "/client.key")
+    image.add_text("/site.toml", SCHEDULE)
+    image.add_text("/nginx.conf", NGINX)
+    image.add_text("/hesitant", HESITANT, 0o755)
+    for page in (page for pages in PAGES.values() for page in pages):
+        image.add_text(f"/site{page.path}", page.body)
+    return image
+
+
+@contextmanager
+def boot_host(folder, guests, options=HYPACE, **more):
+    dom0 = Image(Kernel("6.1"))
+    add_xen_program(dom0, BUILD / "xen/hypacectl")
+    with boot_xen(XEN, dom0, folder, guests=guests, options=options, **more) as host:
+        yield host
+
+
+def provider_view(host):
+    return json.loads(host.run("hypacectl counters --json"))
+
+
+def hypace_lines(host):
+    return re.findall(r"\(XEN\) HyPace: (.*?)\r?\n", host.console())
+
+
+class Frame(NamedTuple):
+    time: float
+    from_xen: bool
+    port: int  # Xen's; 0 for ARP
+    size: int  # of the UDP payload
+
+
+def read_capture(host):
+    """Every frame that has passed Xen's NIC so far. Any but ARP and UDP is an error."""
+    frames, xen = [], socket.inet_aton(GUEST_ADDRESS)
+    with host.capture.open("rb") as file, suppress(dpkt.NeedData):
+        for when, data in dpkt.pcap.Reader(file):
+            packet = dpkt.ethernet.Ethernet(data).data
+            if isinstance(packet, dpkt.arp.ARP):
+                frames.append(Frame(when, packet.spa == xen, 0, 0))
+            elif packet.src == xen:
+                frames.append(Frame(when, True, packet.udp.sport, packet.udp.ulen - 8))
+            else:
+                frames.append(Frame(when, False, packet.udp.dport, packet.udp.ulen - 8))
+    return frames
+
+
+def until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting until {what}"
+        time.sleep(0.1)
+    return result
+
+
+class Site(ExitStack):
+    """nginx and `pacer serve` in a guest that has booted, and `pacer connect` out here."""
+
+    def __init__(self, host, guest, name, port, key):
+        super().__init__()
+        self.host, self.guest, self.name, self.port, self.key = host, guest, name, port, key
+        self.serve = (
+            f"pacer serve --listen 0.0.0.0:{port} --to 127.0.0.1:80 --key /client.key "
+            "--schedules /site.toml"
+        )
+        guest.run("insmod /gpace.ko && mkdir -p /var/lib/nginx && nginx -e stderr -c /nginx.conf")
+
+    def open(self):
+        self.server = self.guest.start(self.serve, "/run/serve.log")
+        log = self.guest.wait_until("grep . /run/serve.log")
+        assert f"{GUEST_ADDRESS}:{self.port}" in log, log
+        self.relay = self.enter_context(FaultyRelay(self.host.udp[self.port]))
+        client = connect(self.key.parent, self.key, self.relay.port, "--keepalive", "20s")
+        self.client = self.enter_context(client)
+        self.client.wait_until_up()
+        self.url = f"http://127.0.0.1:{self.client.port}"
+
+    def counters(self):
+        domains = provider_view(self.host)["domains"]
+        return next(domain["counters"] for domain in domains if domain["name"] == self.name)
+
+    def frames(self):
+        return [frame for frame in read_capture(self.host) if frame.port == self.port]
+
+    def fetch(self, page):
+        intact = curl(self.url + page.path).stdout == page.body
+        assert intact
+
+    def idle_counters(self):
+        def idle():
+            counters, client = self.counters(), self.client.counters()
+            closed = all(end["flows_closed"] == end["flows_opened"] for end in (counters, client))
+            return closed and counters
+
+        return until(idle, "all flows have closed")
+
+    def count_cells(self, page):
+        """Fetch a page, and return the full cells that passed the NIC up and down.
+
+        A stall of this machine can make a server miss its time, a cell seem lost, or curl's request
+        miss the exchange that opens its flow. Pacer counts each, and such a visit is made again.
+        """
+        for _ in range(VISITS):
+            before, seen = self._tally(), len(self.frames())
+            self.fetch(page)
+            counted = self._tally() - before
+            full = [f.from_xen for f in self.frames()[seen:] if f.size == abi.CELL_STOCK]
+            if counted == CLEAN_VISIT:
+                return full.count(False), full.count(True)
+        raise AssertionError(f"all {VISITS} visits were upset, the last by {counted}")
+
+    def fetch_across_a_pause(self):
+        """Returns how many cells of the reply left while the guest was paused, and their gap."""
+
+        def slots(counters):
+            return counters["cells_sent"] - counters["retransmissions"]
+
+        def times():
+            return [f.time for f in self.frames()[seen:] if f.from_xen and f.size == abi.CELL_STOCK]
+
+        self.guest.run("mkfifo /run/go; nc -l -p 81 -e /hesitant &")
+        self.guest.wait_until("netstat -ltn | grep :81")
+        last_slot, seen = slots(self.idle_counters()) + SLOW.cells, len(self.frames())
+        with ThreadPoolExecutor() as pool:
+            fetched = pool.submit(self.fetch, PAGES[SLOW][0])
+            until(lambda: len(times()) > 10, "the reply begins")
+            self.host.run(f"xl pause {self.name}")
+            try:
+                seen = len(self.frames())
+                until(lambda: slots(self.counters()) >= last_slot, "the part has run to its end")
+                paused = times()
+                assert not fetched.done()
+            finally:
+                self.host.run(f"xl unpause {self.name}")
+                self.guest.run("echo >/run/go")
+            fetched.result()
+        return len(paused), statistics.median(b - a for a, b in pairwise(paused))
+
+    def _tally(self):
+        server, client = self.idle_counters(), self.client.counters()
+        upsets = {name: server[name] + client[name] for name in UPSETS}
+        return Counter(upsets, exchanges=server["exchanges"])
