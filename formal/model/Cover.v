@@ -61,7 +61,8 @@ Section Shaper.
   (* On a congested path an end falls behind its peer's steps, but by one at the most. *)
   Definition begin_step s number x :=
     let cells := N.min (left (src x)) (step_cells s) + step_cells s in
-    Build_sender (Build_source (due (src x)) cells (gap c s)) number (origin x) None (slots x) (sent x).
+    Build_sender (Build_source (due (src x)) cells (gap c s)) number (origin x) None
+      (slots x) (sent x).
 
   Definition rest_until resume x :=
     Build_sender (src x) (step x) (origin x) (Some (grid_after (grid c) (origin x) resume))

@@ -50,7 +50,8 @@ Section Planes.
    *)
   Definition adversary := nat -> public -> list event.
 
-  Fixpoint run {S} shaper (start : public) (F : filler S) (A : adversary) (rounds : nat) : world S :=
+  Fixpoint run {S} shaper (start : public) (F : filler S) (A : adversary) (rounds : nat)
+      : world S :=
     match rounds with
     | O => {| shown := start; hidden := empty F; door := [] |}
     | S n => let w := run shaper start F A n in steps shaper F (A n (shown w)) w

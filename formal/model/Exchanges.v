@@ -163,14 +163,14 @@ Section Shaper.
         Ask (Class (time t) f (exchange g)) (fun id =>
         let k := class_of c (exchange g) id in
         finish (queue (Build_part Reply (anchor g + delay k) (cells k) (gap k)) (tx x))
-          (Build_progress (exchange g) (anchor g) (cells k) (answering g) (turned g) (watched g) Off))
+          (Build_progress (exchange g) (anchor g) (cells k) (answering g) (turned g) (watched g)
+             Off))
     | LookLate when =>
         if time t <? when then Done t else
         let g := look_by (watched g) Off g in
         Check (Pending (time t) Server f) (fun pending =>
-        if pending
-        then finish (queue (Build_part Late (time t) (class_cells g) (spacing (src (tx x)))) (tx x)) g
-        else finish (tx x) (look_later g))
+        let late := Build_part Late (time t) (class_cells g) (spacing (src (tx x))) in
+        if pending then finish (queue late (tx x)) g else finish (tx x) (look_later g))
     end.
 
   Definition looking s :=
@@ -230,7 +230,8 @@ Section Shaper.
     Tell (Fill (time t) s f (begun o - 1) (left (src o))) (
     let g := go x in
     if 1 <? left (src o) then send false id g else
-    let answered := match p_kind p, timer g with Reply, Off => negb (turned g) | _, _ => false end in
+    let answered :=
+      match p_kind p, timer g with Reply, Off => negb (turned g) | _, _ => false end in
     let g := Build_progress (exchange g) (anchor g) (class_cells g) (answering g && negb answered)
                (turned g) (watched g) (timer g) in
     if answering g || closing (rx x) || match p_kind p with Close => true | _ => false end

@@ -2,10 +2,10 @@
 (* The fillers at both ends under exchanges, and their tenants (fill.c, deliver.c, door.c). *)
 From Pacer.model Require Export Exchanges Marks.
 
-(* For each end of each flow: when its application was handed the peer's stream, up to which mark. *)
+(* For each end of a flow: when its application was handed the peer's stream, up to which mark. *)
 Definition history := side -> N -> list (N * N).
 
-(* What applications have done by some time. It may depend in any way on all that they were given. *)
+(* What applications have done by some time. It may depend in any way on what they were given. *)
 Record tenants := {
   written : side -> N -> N -> history -> N; (* end, flow, time: a mark *)
   indicated : N -> N -> N -> history -> N (* flow, exchange, time: a class, or 0 *)

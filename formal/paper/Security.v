@@ -134,11 +134,13 @@ Section Security.
     intros [_ Ua] [_ Ub] (HE & HG & HQ & HU & HO & HT).
     assert (HU' : forall f, Iupd (QuH (hypace S (update S) a) f) (QuH (hypace S (update S) b) f)
                                  (sH (hypace S (update S) a) f) (sH (hypace S (update S) b) f)).
-    { intro f. simpl. destruct (HU f); [|apply or_comm]; apply Iupd_applies; now rewrite !split_app. }
+    { intro f. simpl. destruct (HU f); [|apply or_comm]; apply Iupd_applies;
+        now rewrite !split_app. }
     do 4 (split; [assumption|]). simpl in *. split; [|congruence]. apply alike_app; [exact HO|].
     erewrite map_ext; [apply A7|]. intro f. simpl. rewrite <- HT in *.
     destruct (Ua f) as (Da & _ & Oa), (Ub f) as (Db & _ & Ob).
-    pose proof (rest_is_later (Tg a) _ Da Oa) as La. pose proof (rest_is_later (Tg a) _ Db Ob) as Lb.
+    pose proof (rest_is_later (Tg a) _ Da Oa) as La.
+    pose proof (rest_is_later (Tg a) _ Db Ob) as Lb.
     destruct (HU' f) as [(V & HV & ->)|(V & HV & ->)]; [symmetry|]; apply later_updates_are_hidden;
       rewrite HV, Forall_app in *; tauto.
   Qed.

@@ -1,5 +1,5 @@
 (* SPDX-License-Identifier: MIT OR GPL-2.0-only *)
-(* What applications have in their rings follows from how many parts were released, which is public. *)
+(* What is in the rings follows from how many parts were released, which is public. *)
 From Pacer.proofs Require Export Streams.
 
 Definition releases t s f := released (rx (at_end t s f)).
@@ -55,7 +55,8 @@ Section Cues.
     apply All, N.leb_le in Aw. destruct (Had Client i) as (Latest & Some & _).
     specialize (Grid i). specialize (E Client i).
     destruct (h Client i) as [|[t0 m0] l]; [destruct Some; [lia|reflexivity]|].
-    exists t0, m0. cbn in *. split; [apply E; now left|]. split; [rewrite Latest; now apply (upto_le Fit)|].
+    exists t0, m0. cbn in *. split; [apply E; now left|].
+    split; [rewrite Latest; now apply (upto_le Fit)|].
     specialize (Grid t0 m0 (or_introl eq_refl)). lia.
   Qed.
 

@@ -71,7 +71,7 @@ Qed.
 
 (*
  * A round is an epoch. Cells take one to arrive, and the window allows two. A lossy network drops
- * the fifth slot of the page, which is a dummy if the page is small; it is sent again 6 epochs later.
+ * the fifth slot of the page, a dummy if the page is small. It is sent again 6 epochs later.
  *)
 Definition network (lossy : bool) : adversary tunnel event := fun _ t =>
   let dropped h := lossy && (h_slot h =? 4) in
@@ -97,7 +97,8 @@ Definition play shaper lossy T := run shaper (start site 0 0) (fillers site T) (
 Definition delivered (w : world tunnel (table stream)) s f := latest (history_of (hidden w) s f).
 
 Definition repeats (w : world tunnel (table stream)) :=
-  length (filter (fun x => match snd x with Again _ => true | _ => false end) (shape (net (shown w)))).
+  length (filter (fun x => match snd x with Again _ => true | _ => false end)
+            (shape (net (shown w)))).
 
 Theorem data_is_delivered :
   let a := play (shaper site) true small_and_quick in

@@ -107,7 +107,8 @@ Section Invariant.
     intros [S R Ro E] F K Ti O Z Given Sx Rx Fin Rox.
     assert (At : forall s' f', at_end t' s' f' = if same_end s f s' f' then x else at_end t s' f').
     { intros. unfold at_end. rewrite F. apply lookup_store. }
-    assert (St : forall s' f', stream_at z' s' f' = if same_end s f s' f' then y else stream_at z s' f').
+    assert (St : forall s' f',
+               stream_at z' s' f' = if same_end s f s' f' then y else stream_at z s' f').
     { intros. destruct Z as [->|[-> ->]]; [apply lookup_store|].
       now destruct (same_end_spec s f s' f') as [[-> ->]|]. }
     constructor; [..|now rewrite K, Ti]; intros s' f'; rewrite (At s' f'), St.

@@ -20,7 +20,8 @@ Proof.
   intros Valid (upto1 & Fit1 & Rule1) (upto2 & Fit2 & Rule2).
   set (together (a b : world tunnel (table stream)) :=
          shown a = shown b /\ door a = door b /\
-         invariant c P upto1 T1 (shown a) (hidden a) /\ invariant c P upto2 T2 (shown b) (hidden b)).
+         invariant c P upto1 T1 (shown a) (hidden a) /\
+         invariant c P upto2 T2 (shown b) (hidden b)).
   assert (Steps : forall events a b, together a b ->
     together (steps (shaper c) (fillers c T1) events a) (steps (shaper c) (fillers c T2) events b)).
   { induction events as [|e events IH]; intros a b H; [exact H|]. apply IH.

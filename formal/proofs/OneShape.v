@@ -92,14 +92,15 @@ Section ConstantCover.
     never_asked w -> never_asked (execute F (shaper c (shown w) e) (hidden w) (door w)).
   Proof.
     intros (D & HC & HS). unfold never_asked.
-    destruct e as [|[]|[]|[]|[]|[]|[]]; cbn; unfold on_arrival, on_slot; rewrite ?Constant, ?HC, ?HS;
-      cbn;
+    destruct e as [|[]|[]|[]|[]|[]|[]]; cbn; unfold on_arrival, on_slot;
+      rewrite ?Constant, ?HC, ?HS; cbn;
       repeat match goal with
              | |- context [match ?x with _ => _ end] => destruct x; cbn
              end; auto.
   Qed.
 
-  Theorem constant_cover_never_asks up1 up2 A n : door (run (shaper c) (start c up1 up2) F A n) = [].
+  Theorem constant_cover_never_asks up1 up2 A n :
+    door (run (shaper c) (start c up1 up2) F A n) = [].
   Proof.
     enough (H : never_asked (run (shaper c) (start c up1 up2) F A n)) by apply H.
     induction n as [|n IH]; simpl; [unfold start; now rewrite Constant|].

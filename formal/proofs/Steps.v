@@ -72,7 +72,8 @@ Section Steps.
 
   Lemma same_flows w : now w = time t -> invariant c P upto T (with_net t w) z.
   Proof.
-    intro E. apply invariant_clock with (1 := I); unfold time in *; cbn; rewrite ?E; try easy. apply I.
+    intro E. apply invariant_clock with (1 := I); unfold time in *; cbn; rewrite ?E; try easy.
+    apply I.
   Qed.
 
   Lemma keeps_looked s : keeps (shaper c t (Looked s)).
@@ -130,13 +131,15 @@ Section Steps.
       apply idle in Idle as (Next & Q & Left). fold o in Next, Q, Left. rewrite <- Q in *. split.
       { apply Rule; [lia|]. do 2 eexists. split; [exact In|]. cbn. lia. }
       cbn. update.
-      + apply sending_queue; [apply Sends|exact Left|]. rewrite K in *. unfold carries, kind_of. cbn.
+      + apply sending_queue; [apply Sends|exact Left|]. rewrite K in *.
+        unfold carries, kind_of. cbn.
         rewrite (proj2 (N.ltb_lt _ _) Less). repeat split; [apply Valid|lia|now apply Fit|].
         apply (reply_is_in_ring Rule); auto. now apply Sends.
       + split; [|discriminate]. generalize (proj1 (Roles Server f)).
         unfold server_turns, deciding, looks_late, queued, finished. fold o. cbn. rewrite Ti, Next.
         destruct (closing _); lia.
-    - assert (L : looks_late (go (at_end t Server f)) = true) by (unfold looks_late; now rewrite Ti).
+    - assert (L : looks_late (go (at_end t Server f)) = true)
+        by (unfold looks_late; now rewrite Ti).
       split; [apply server_has_nothing_late; auto|]. cbn. update.
       generalize (proj1 (Roles Server f)). unfold look_later, role, server_turns. rewrite L.
       unfold deciding. rewrite Ti.
@@ -312,7 +315,8 @@ Section Steps.
       unfold history_of, stream_at. rewrite lookup_store.
       destruct (same_end_spec s f s0 f0) as [[<- <-]|]; apply Had. }
     apply Sent. destruct s; [apply Same|]. cbn [serves].
-    assert (Cl : closing (rx x) = false) by (destruct (closing _); [now rewrite orb_true_r in Skip|easy]).
+    assert (Cl : closing (rx x) = false)
+      by (destruct (closing _); [now rewrite orb_true_r in Skip|easy]).
     assert (deciding (go x) = 0 /\ arrived (rx x) <= begun o) as [Dec Arr].
     { clear - Q Cl Roles. subst o x. server f. rewrite Cl. lia. }
     destruct (Roles Server f) as [Turns Alarm]. fold x in Turns, Alarm.
@@ -323,9 +327,10 @@ Section Steps.
 
   Lemma keeps_any e : keeps (shaper c t e).
   Proof.
-    destruct e; try first [apply keeps_arrival|apply keeps_complete|apply keeps_timer|apply keeps_look
-                          |apply keeps_open|apply keeps_looked|apply keeps_begin|apply keeps_slot
-                          |apply keeps_release|now apply same_flows].
+    destruct e;
+      try first [apply keeps_arrival|apply keeps_complete|apply keeps_timer|apply keeps_look
+                |apply keeps_open|apply keeps_looked|apply keeps_begin|apply keeps_slot
+                |apply keeps_release|now apply same_flows].
     - apply invariant_clock with (1 := I); unfold time; cbn; try easy. lia.
     - cbn. destruct (sent _ _ _), (0 <? room (net t) s); try exact I. now apply same_flows.
     - cbn. update. destruct (Sends s f). now constructor.

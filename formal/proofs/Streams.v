@@ -13,7 +13,8 @@ Lemma fill_below payload slots filled goal :
   fill payload filled goal <= goal <= reach payload (slots - 1) (fill payload filled goal).
 Proof.
   intros H. replace slots with (slots - 1 + 1) at 1 by lia. generalize (slots - 1). clear. intro n.
-  unfold fill, reach, connected. destruct (N.leb_spec goal (N.max filled 2 + 2 * payload * 1 + 1)); lia.
+  unfold fill, reach, connected.
+  destruct (N.leb_spec goal (N.max filled 2 + 2 * payload * 1 + 1)); lia.
 Qed.
 
 Lemma fill_last payload filled goal :
@@ -60,7 +61,8 @@ Section Streams.
       filled x <= upto s f (begun o) <= reach (payload c) (left (src o)) (filled x) /\
       in_ring s f now h (begun o) (due (src o));
     when_idle : left (src o) = 0 -> filled x = upto s f (begun o) /\ in_ring s f now h (begun o) 0;
-    headers_sent : forall p i hd, sent o p i = Some hd -> plain s f p hd /\ (i = 1 -> p < finished o);
+    headers_sent : forall p i hd,
+      sent o p i = Some hd -> plain s f p hd /\ (i = 1 -> p < finished o);
     frames_within : forall p i, frames x p i <= upto s f (p + 1);
     last_frames : forall p, p < finished o -> frames x p 1 = upto s f (p + 1)
   }.

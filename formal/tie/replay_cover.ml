@@ -20,7 +20,8 @@ let run (scenario : Log.scenario) schedule =
   let slots = Hashtbl.create 64 in
 
   let take s = function
-    | Log.Arrived number -> happen [ Arrive (s, (fst (Hashtbl.find slots (peer s, number))).h_slot) ]
+    | Log.Arrived number ->
+        happen [ Arrive (s, (fst (Hashtbl.find slots (peer s, number))).h_slot) ]
     | Log.Acked _ -> assert false
   in
   let check_fresh s (cell : Log.cell) h =

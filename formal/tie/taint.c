@@ -122,13 +122,13 @@ void taint_pass_door(void *value, size_t size)
 	show((struct span){ value, size });
 }
 
-/* The filler's part of a plaintext. Terms, pings and closing slots have none. */
+/* The filler's part of a plaintext. Terms, pings, closing slots and refusals have none. */
 static struct span secret_in(uint8_t *data, size_t length)
 {
 	uint8_t kind = data[0];
 	size_t offset = (kind == HP_ACK ? HP_CREDIT : HP_BODY) - HP_ESP_HEAD;
 
-	if (kind != HP_ACK && (kind < HP_COVER || kind == HP_CLOSE))
+	if (kind != HP_ACK && (kind < HP_COVER || kind >= HP_CLOSE))
 		return (struct span){ data + length, 0 };
 	return (struct span){ data + offset, length - offset - (HP_ESP_TAIL - HP_TAG_BYTES) };
 }
