@@ -110,6 +110,7 @@ static inline void hp_table_remove(struct hp_table *table, struct hp_node *node)
 {
 	struct hp_node **place = hp_table_place(table, node->key);
 
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the node is in the table. */
 	while (*place != node)
 		place = &(*place)->next;
 	*place = node->next;
