@@ -146,6 +146,9 @@ def fit(samples: Samples, chosen: Flags, base: Schedule, goal: Goal) -> Schedule
         delay = goal.limit(times) if len(times) else reply.delay_ns
         if len(times) < goal.enough:
             delay = max(delay, pooled)
+            if group == DEFAULT and FIRST in delays:
+                # A handshake lands here when a grid point parts a connect from its first write.
+                delay = max(delay, replies[FIRST].delay_ns)
         spacing = max(reply.spacing_ns, goal.min_spacing_ns)
         replies[group] = Class(max(delay, decide + TIME_STEP_NS), reply.cells, spacing)
 

@@ -174,7 +174,11 @@ def _server(events: Events, think_ns: int, numbered_from: int) -> tuple[Exchange
 def _reactions(events: Events, think_ns: int) -> Ints:
     grouped = _Grouped(events)
     took = grouped.time - grouped.last(Kind.OPEN, Kind.RELEASE)[grouped.owner]
-    prompt = np.isin(grouped.kind, (Kind.WRITE, Kind.FIN)) & (took >= 0) & (took <= think_ns)
+    # A client that closes after a request is giving up on its reply, not reacting to the last.
+    asked = grouped.total(Kind.WRITE)[grouped.owner] > 0
+    prompt = (
+        (grouped.kind == np.where(asked, Kind.WRITE, Kind.FIN)) & (took >= 0) & (took <= think_ns)
+    )
     last = np.maximum.reduceat(np.where(prompt, took, NEVER), grouped.starts)
     reactions: Ints = last[last != NEVER]
     return reactions

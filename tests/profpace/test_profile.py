@@ -100,7 +100,9 @@ def test_grid_comes_from_a_clients_reactions(log, profile, tmp_path):
     client = Log(tmp_path / "client.log")
     for reaction in (3 * MS, 17 * MS, 600 * MS):
         reply = (50 * MS, 1, Kind.RELEASE, 900)
-        client.flow([(MS, 0, Kind.WRITE, 9), reply, (50 * MS + reaction, 1, Kind.WRITE, 9)], 0)
+        request, gives_up = ((50 * MS + reaction + n * 40 * MS, 1) for n in (0, 1))
+        steps = [reply, (*request, Kind.WRITE, 9), (*gives_up, Kind.FIN, 0)]
+        client.flow([(MS, 0, Kind.WRITE, 9), *steps], 0)
     log.request(1, [(MS, 100)])
     assert profile(log.save(), client.save())[0].grid_ns == 17 * MS
 
