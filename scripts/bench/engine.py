@@ -28,7 +28,8 @@ def cost(reading, *steps):
 
 
 def one_core(results, args):
-    readings = [read() for _ in range(args.rounds)]
+    pairs = [(read(), read(cipher="openssl")) for _ in range(args.rounds)]
+    readings, with_openssl = zip(*pairs, strict=True)
     ours = Sample([cost(each, *ENGINE, "server_read", "server_send") for each in readings])
     bare = Sample([cost(each, "bare") for each in readings])
     ratio, gbit = bare.over(ours), Sample([8 * abi.CELL_STOCK / ns for ns in ours.values])
@@ -38,7 +39,7 @@ def one_core(results, args):
         "at least 0.6 ×",
         ratio.median >= 0.6,
     )
-    slow = Sample([cost(read(cipher="openssl"), *ENGINE) for _ in readings])
+    slow = Sample([cost(each, *ENGINE) for each in with_openssl])
     fast = Sample([cost(each, *ENGINE) for each in readings])
     text = f"{fast:.0f} ns with {readings[0].cipher}; {slow:.0f} ns with OpenSSL"
     results.add("The engine's cost a cell, one flow", text)

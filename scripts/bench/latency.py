@@ -7,7 +7,8 @@ import ssl
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
-from http.client import HTTPSConnection
+from functools import partial
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from statistics import median
 
@@ -25,11 +26,11 @@ QUICK = [*URGENT, "--epoch", "500us"]
 FIT = ["--miss-rate", "1%", "--rate", "1gbit"]
 
 
-def fetch_ms(web, port, count, pause=0.0):
-    """The median time of a page over TLS. Each is asked for up to `pause` after the last."""
-    context, times = ssl.create_default_context(cafile=web.cert), []
+def fetch_ms(tls, port, count, pause=0.0):
+    """The median time of a page. Each is asked for up to `pause` after the last."""
+    times, kind = [], partial(HTTPSConnection, context=tls) if tls else HTTPConnection
     for _ in range(count // KEPT_ALIVE):
-        with closing(HTTPSConnection("127.0.0.1", port, timeout=60, context=context)) as connection:
+        with closing(kind("127.0.0.1", port, timeout=60)) as connection:
             connection.connect()
             for _ in range(KEPT_ALIVE):
                 time.sleep(random.uniform(0, pause))
@@ -40,17 +41,17 @@ def fetch_ms(web, port, count, pause=0.0):
     return 1000 * median(times)
 
 
-def fitted_schedule(folder, web, site):
+def fit(folder, tls, backend, site):
     logs = folder / "server.log", folder / "client.log"
     flags = ["--learn", "--log", logs[0], *QUICK]
-    with Tunnel(folder, web.https, *flags, client_flags=["--log", logs[1], *QUICK]) as tunnel:
-        fetch_ms(web, tunnel.port, 450)
+    with Tunnel(folder, backend, *flags, client_flags=["--log", logs[1], *QUICK]) as tunnel:
+        fetch_ms(tls, tunnel.port, 450)
     load.run_pacer("profile", *logs, *FIT, "-o", site)
     return schedule.load(site)
 
 
-def verify(folder, web, tunnel):
-    (folder / "urls.txt").write_text("".join(f"https://localhost/{name}\n" for name in PAGES))
+def verify(folder, scheme, web, tunnel):
+    (folder / "urls.txt").write_text("".join(f"{scheme}://localhost/{name}\n" for name in PAGES))
     words = ["--connect-to", f"127.0.0.1:{tunnel.port}", "--cacert", web.cert, "--json"]
     done = pacer("verify", folder / "urls.txt", *words, "--allow", "late_batches")
     if not done.stdout:
@@ -62,8 +63,8 @@ def verify(folder, web, tunnel):
     return report["passed"], "passes" if report["passed"] else said
 
 
-def page(results, args):
-    folder = args.folder / "page"
+def page_over(scheme, results, args):
+    folder = args.folder / scheme
     root, classes = folder / "site", folder / "classes"
     root.mkdir(parents=True)
     for name, size in PAGES.items():
@@ -72,31 +73,36 @@ def page(results, args):
     site = classes / "site.toml"
 
     with sites.nginx(folder / "nginx", root, classes) as web:
-        fetch_ms(web, web.https, KEPT_ALIVE)  # TLS libraries start slowly
-        fitted = fitted_schedule(folder, web, site)
+        backend = getattr(web, scheme)
+        tls = ssl.create_default_context(cafile=web.cert) if scheme == "https" else None
+        fetch_ms(tls, backend, KEPT_ALIVE)  # libraries start slowly
+        fitted = fit(folder, tls, backend, site)
         pause = fitted.grid_ns / 1e9
-        with Tunnel(folder, web.https, "--schedules", site, *QUICK, client_flags=QUICK) as tunnel:
+        with Tunnel(folder, backend, "--schedules", site, *QUICK, client_flags=QUICK) as tunnel:
             trials = {
-                "direct": lambda: fetch_ms(web, web.https, 100, pause),
-                "Pacer": lambda: fetch_ms(web, tunnel.port, 100, pause),
-                "Pacer, back to back": lambda: fetch_ms(web, tunnel.port, 100),
+                "direct": lambda: fetch_ms(tls, backend, 100, pause),
+                "Pacer": lambda: fetch_ms(tls, tunnel.port, 100, pause),
+                "Pacer, back to back": lambda: fetch_ms(tls, tunnel.port, 100),
             }
             times = interleaved(args.rounds, trials)
             count = tunnel.server.counters()
-            passed, said = verify(folder, web, tunnel)
-    results.plots["Median latency of a 75 kB page", "ms"] = times
-    added = times["Pacer"].less(times["direct"])
+            passed, said = verify(folder, scheme, web, tunnel)
+    results.plots[f"Median latency of a 75 kB page over {scheme.upper()}", "ms"] = times
+    added, worst = (times[name].less(times["direct"]) for name in list(trials)[1:])
     misses = (count["overflows"] + count["late_indicators"]) / count["exchanges"]
     results.add(
-        "Latency added to a 75 kB page, with a fitted schedule",
-        f"{added:.1f} ms; {misses:.2%} overflows and late indicators; grid "
-        f"{format_time(fitted.grid_ns)}, delay {format_time(fitted.classes[1].delay_ns)}; "
-        f"`pacer verify` {said}",
+        f"Latency added to a 75 kB page over {scheme.upper()}, with a fitted schedule",
+        f"{added:.1f} ms, or {worst.median:.1f} back to back; {misses:.2%} overflows and late "
+        f"indicators; grid {format_time(fitted.grid_ns)}, delay "
+        f"{format_time(fitted.classes[1].delay_ns)}; `pacer verify` {said}",
         "at most 10 ms, under 1%, and passes",
         added.median <= 10 and misses < 0.01 and passed,
     )
-    text = f"{times['Pacer, back to back'].less(times['direct']):.1f} ms"
-    results.add("The same, asked for just after a grid point", text)
+
+
+def page(results, args):
+    for scheme in ("http", "https"):
+        page_over(scheme, results, args)
 
 
 def round_trip_ms(connection, seconds):
