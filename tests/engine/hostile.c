@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* A tenant that scribbles, and a peer that has the key and lies. Best run under the sanitizers. */
 #include "check.h"
+#include "shaper/wire.h"
 
 #define TRAFFIC STEPS(WRITE(200000), READ_ALL, CLOSE), STEPS(WRITE(900000), READ(200000), CLOSE)
 
@@ -78,6 +79,20 @@ static void lying_seal(void *context, const uint8_t *nonce, const uint8_t *aad, 
 	inner->seal(context, nonce, aad, data, length);
 }
 
+static void check_nothing_is_kept(struct sim *sim)
+{
+	/* The second round has the engines look at the rings that the first one closed. */
+	for (int round = 0; round < 2; round++) {
+		for (int side = SIM_CLIENT; side <= SIM_SERVER; side++)
+			sim_command(sim, side, &(struct pacer_command){ .op = PACER_OP_STOP });
+		sim_run(sim, sim->now + 50 * MS);
+	}
+	for (int side = SIM_CLIENT; side <= SIM_SERVER; side++) {
+		EQUAL(sim_status(sim, side, 0).flows, 0);
+		EQUAL(sim_counters(sim, side).rx_blocks_used, 0);
+	}
+}
+
 TEST(a_lying_peer_cannot_crash_the_engine_or_keep_its_memory)
 {
 	for (current_seed = 0; current_seed < 300; current_seed++) {
@@ -96,17 +111,34 @@ TEST(a_lying_peer_cannot_crash_the_engine_or_keep_its_memory)
 		sim_connect(sim, 50 * MS, TRAFFIC);
 		sim_connect(sim, 99 * MS, TRAFFIC);
 		sim_run(sim, 500 * MS);
-		/* The second round has the engines look at the rings that the first one closed. */
-		for (int round = 0; round < 2; round++) {
-			for (int side = SIM_CLIENT; side <= SIM_SERVER; side++)
-				sim_command(sim, side,
-					    &(struct pacer_command){ .op = PACER_OP_STOP });
-			sim_run(sim, sim->now + 50 * MS);
-		}
-		for (int side = SIM_CLIENT; side <= SIM_SERVER; side++) {
-			EQUAL(sim_status(sim, side, 0).flows, 0);
-			EQUAL(sim_counters(sim, side).rx_blocks_used, 0);
-		}
+		check_nothing_is_kept(sim);
 		sim_destroy(sim);
 	}
+}
+
+/* From the third on, frames begin inside the second. The third then ends in a block of its own. */
+static void overlapping_seal(void *context, const uint8_t *nonce, const uint8_t *aad, uint8_t *data,
+			     size_t length)
+{
+	uint8_t *offset = data + HP_BODY - HP_ESP_HEAD + 4;
+
+	if (length > PAYLOAD && data[0] == HP_REQUEST && hp_get32(offset) >= 2 * PAYLOAD)
+		hp_put32(offset, 2 * PAYLOAD - 1);
+	inner->seal(context, nonce, aad, data, length);
+}
+
+TEST(a_frame_that_overlaps_the_last_keeps_no_block)
+{
+	struct sim_config config = exchanges();
+	struct hp_cipher lying = *(inner = config.cipher);
+	struct sim *sim;
+
+	lying.seal = overlapping_seal;
+	config.cipher = &lying;
+	sim = start(&config);
+	sim_connect(sim, 0, STEPS(WRITE(3 * PAYLOAD), READ_ALL), STEPS(READ_ALL));
+	sim_run(sim, 200 * MS);
+	check_nothing_is_kept(sim);
+	EQUAL(SECRET(sim, SIM_SERVER, peer_faults), 1);
+	sim_destroy(sim);
 }

@@ -7,6 +7,8 @@
 #define SLOT (HP_ESP_HEAD + 8)
 
 static uint8_t marked[2]; /* a bit for each of a side's next cells */
+/* An edit to make in every cell of a side, since the next honest one may mend the harm. */
+static struct input habits[2];
 
 static void lie(struct input *input, uint8_t *cell, size_t length)
 {
@@ -20,6 +22,12 @@ static void sent(struct input *input, enum sim_side from, uint8_t *bytes, size_t
 {
 	if (!hp_get32(bytes))
 		return;
+	if (habits[from].left && length != PACER_SHORT_CELL) {
+		struct input habit = habits[from];
+
+		rig.lied = true;
+		edit_field(&habit, bytes + HP_BODY, HP_FRAME_BYTES, true);
+	}
 	if (marked[from] & 1)
 		lie(input, bytes, length);
 	marked[from] >>= 1;
@@ -49,7 +57,9 @@ static void step(struct input *input)
 {
 	uint8_t choice = take_byte(input);
 
-	if (choice & 2)
+	if (choice >= 224)
+		habits[choice & 1] = choice & 2 ? *input : (struct input){ 0 };
+	else if (choice & 2)
 		marked[choice & 1] = take_byte(input);
 	else
 		forge(input, choice & 1);
@@ -58,6 +68,7 @@ static void step(struct input *input)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 {
 	memset(marked, 0, sizeof(marked));
+	memset(habits, 0, sizeof(habits));
 	rig_run(&(struct target){ .step = step, .sent = sent }, bytes, length);
 	return 0;
 }

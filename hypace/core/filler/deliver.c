@@ -35,7 +35,8 @@ static void release(struct hp_filler *filler, struct hp_stream *stream)
 static uint64_t store(struct hp_filler *filler, struct hp_stream *stream, const uint8_t *body)
 {
 	struct hp_channel *channel = stream->channel;
-	uint64_t offset = hp_expand(hp_get32(body + HP_FRAME_OFFSET), stream->got.high);
+	uint64_t high = stream->got.high; /* blocks are given back up to here, and no further */
+	uint64_t offset = hp_expand(hp_get32(body + HP_FRAME_OFFSET), high);
 	uint32_t length = hp_get16(body + HP_FRAME_LENGTH);
 
 	if (body[HP_FRAME_FLAGS] & HP_ABORT) {
@@ -43,7 +44,8 @@ static uint64_t store(struct hp_filler *filler, struct hp_stream *stream, const 
 		return 0;
 	}
 	if (length > channel->terms.payload || offset > stream->granted ||
-	    offset + length > stream->granted || (length && offset < stream->held)) {
+	    offset + length > stream->granted || (length && offset < stream->held) ||
+	    (offset < high && offset + length > high)) {
 		hp_stream_break(filler, stream, &filler->counters.peer_faults);
 		return 0;
 	}
