@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces and tcpdum
 
 def reproduce(out, *words):
     """It exits with 0 if every plain or faulty run leaks, and no run through Pacer does."""
-    command = [sys.executable, "-m", "reproduce", "--small", "--no-control", "--alpha=2e-4"]
+    command = [sys.executable, "-m", "reproduce", "--small", "--no-control", "--alpha=1e-3"]
     environment = os.environ | {"PYTHONPATH": f"{ROOT}/scripts:{ROOT}/tests"}
     subprocess.run([*command, "--jobs=3", "--out", out, *words], env=environment, check=True)
     return {path.stem: json.loads(path.read_text()) for path in out.glob("*.json")}
