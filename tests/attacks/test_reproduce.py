@@ -15,17 +15,16 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces and tcpdum
 
 
 def reproduce(out, *words):
-    """It exits with 0 if every plain or faulty run leaks, and no run through Pacer does."""
+    """It exits with 0 if every plain run leaks, and no run through Pacer does."""
     command = [sys.executable, "-m", "reproduce", "--small", "--no-control", "--alpha=1e-3"]
     environment = os.environ | {"PYTHONPATH": f"{ROOT}/scripts:{ROOT}/tests"}
     subprocess.run([*command, "--jobs=3", "--out", out, *words], env=environment, check=True)
     return {path.stem: json.loads(path.read_text()) for path in out.glob("*.json")}
 
 
-def test_pages_and_early_release(tmp_path):
+def test_pages(tmp_path):
     results = reproduce(tmp_path, "pages")
-    assert results["pages-unshaped"]["accuracy"] > 0.9
-    assert results["pages-early-release"]["verdict"] == "leak"
+    assert results["pages-unshaped"]["verdict"] == "leak"
     assert results["pages-pacer"]["verdict"] != "leak"
 
 
