@@ -6,7 +6,7 @@
 #include <xen/event.h>
 #include <xen/hypace.h>
 #include <xen/softirq.h>
-#include <xen/vmap.h>
+#include <xen/xmalloc.h>
 #include <asm/paging.h>
 
 #include <pacer/ring.h>
@@ -68,7 +68,7 @@ static int detach(struct tenant *tenant)
 	/* Xen does not scrub what it frees itself, and the engine held the tenant's secrets. */
 	if (tenant->memory)
 		memset(tenant->memory, 0, tenant->used.heap);
-	vfree(tenant->memory);
+	xfree(tenant->memory);
 	tenant->memory = NULL;
 	tenant->used = (struct hypace_resources){};
 	tenant->state = TENANT_DETACHED;
@@ -126,7 +126,7 @@ static int start_engine(struct tenant *tenant, const struct hypace_attach *attac
 
 	if (error)
 		return error;
-	tenant->memory = vzalloc(tenant->used.heap);
+	tenant->memory = _xzalloc(tenant->used.heap, SMP_CACHE_BYTES);
 	if (!tenant->memory)
 		return -ENOMEM;
 	tenant->host = (struct hp_host){

@@ -38,7 +38,7 @@ int region_hold(struct region *region, struct domain *d, uint64_t frames, unsign
 	XEN_GUEST_HANDLE_PARAM(xen_pfn_t) list = guest_handle_from_ptr(frames, xen_pfn_t);
 
 	if (!region->frames) {
-		region->frames = vmalloc(count * sizeof(*region->frames));
+		region->frames = xmalloc_array(mfn_t, count);
 		if (!region->frames)
 			return -ENOMEM;
 		region->count = count;
@@ -62,8 +62,13 @@ int region_hold(struct region *region, struct domain *d, uint64_t frames, unsign
 
 int region_release(struct region *region)
 {
-	if (region->mapped)
+	unsigned long mapped = (unsigned long)region->mapped;
+
+	if (mapped) {
+		/* Alone, vunmap() flushes after each page, and each flush waits for every CPU. */
+		destroy_xen_mappings(mapped, mapped + region->count * PAGE_SIZE);
 		vunmap(region->mapped);
+	}
 	region->mapped = NULL;
 
 	while (region->held) {
@@ -72,7 +77,7 @@ int region_release(struct region *region)
 			return -ERESTART;
 	}
 
-	vfree(region->frames);
+	xfree(region->frames);
 	*region = (struct region){};
 	return 0;
 }

@@ -62,6 +62,7 @@ def web(host, key):
     with Site(host, guest, "web", WEB_PORT, key) as site:
         site.open()
         yield site
+        print(guest.attempt("cat /run/serve.log /run/nginx.log; dmesg | tail -n 40", 30).output)
 
 
 def free_kib(host):
