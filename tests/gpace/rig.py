@@ -28,6 +28,7 @@ def schedule(decide_ms):
     classes = "".join(f"[class.{n}]\ncells = {CELLS[n]}\n" for n in (SMALL, LARGE))
     return f"""format = 1
         [default]
+        request_cells = 2
         decide = "{decide_ms}ms"
         delay = "{decide_ms + 10}ms"
         cells = {CELLS[0]}
@@ -39,7 +40,7 @@ def schedule(decide_ms):
 SHAPES = {
     "quick": 'schedules = "quick.toml"',
     "patient": 'schedules = "patient.toml"',
-    "cover": 'cover = "10mbit"\nburst = "200ms"',
+    "cover": 'cover = "5mbit"\nburst = "200ms"',
     "learn": "learn = true",
 }
 
