@@ -146,11 +146,15 @@ def fit(samples: Samples, chosen: Flags, base: Schedule, goal: Goal) -> Schedule
         delay = goal.limit(times) if len(times) else reply.delay_ns
         if len(times) < goal.enough:
             delay = max(delay, pooled)
-            if group == DEFAULT and FIRST in delays:
-                # A handshake lands here when a grid point parts a connect from its first write.
-                delay = max(delay, replies[FIRST].delay_ns)
         spacing = max(reply.spacing_ns, goal.min_spacing_ns)
         replies[group] = Class(max(delay, decide + TIME_STEP_NS), reply.cells, spacing)
+
+    # A handshake lands in [default] when a grid point parts a connect from its first write. Room
+    # for it costs little, unless [default] carries the site's own replies.
+    if FIRST in delays and (pool or len(delays.get(DEFAULT, ())) < goal.enough):
+        first, usual = replies[FIRST], replies[DEFAULT]
+        delay, cells = max(first.delay_ns, usual.delay_ns), max(first.cells, usual.cells)
+        replies[DEFAULT] = replace(usual, delay_ns=delay, cells=cells)
 
     def timing(group: int, old: Timing, members: Flags) -> Timing:
         reply = replies.pop(group)

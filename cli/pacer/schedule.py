@@ -80,6 +80,10 @@ class Schedule:
         usual = Class(self.default.delay_ns, self.default.cells, self.default.spacing_ns)
         return self.classes.get(class_id, usual)
 
+    def hasty_classes(self) -> list[int]:
+        """Those whose reply would be due before a first exchange's class is known."""
+        return [n for n, reply in self.classes.items() if reply.delay_ns <= self.opening.decide_ns]
+
     def capacity(self, class_id: int) -> int:
         """The stream bytes that the class's reply part carries."""
         return self.reply(class_id).cells * payload_bytes(self.cell)

@@ -44,6 +44,11 @@ def _stop_signals() -> Iterator[socket.socket]:
 def _warn(config: Config) -> None:
     if any(isinstance(shape, Exchanges) and shape.learn for shape in config.shapes.values()):
         say("warning: learn mode hides nothing. Use it with test traffic, to record an event log")
+    if hasty := [number for each in config.schedules for number in each.hasty_classes()]:
+        say(
+            f"warning: the delay of class {hasty[0]} leaves no room after the decide of [first], so "
+            "it can overflow in a flow's first exchange; raise delay or lower decide"
+        )
     if config.engine.export_keys:
         say(f"warning: whoever reads {config.engine.export_keys} can decrypt the tunnels")
     if exposed := [peer.key.path for peer in config.peers if keys.is_exposed(peer.key.path)]:

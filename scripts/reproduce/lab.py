@@ -36,7 +36,6 @@ delay = "16ms"
 spacing = "{spacing}"
 
 [first]
-decide = "20ms"
 delay = "30ms"
 """
 

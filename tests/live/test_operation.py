@@ -300,3 +300,9 @@ def test_reload_to_another_mode_resets_flows_and_goes_on(tmp_path, echo):
             read_all(cut)
         client.wait_for_log("is up: cover at 1mbit")
         assert_port_echoes(client.port)
+
+
+def test_a_class_that_is_due_before_the_first_decide_draws_a_warning(tmp_path, echo):
+    text = '[first]\ndecide = "20ms"\ndelay = "30ms"\n[class.3]\ndelay = "21ms"\n[class.7]\n'
+    with Tunnel(tmp_path, echo, schedule=text) as tunnel:
+        assert "warning: the delay of class 7 leaves no room" in tunnel.server.log()

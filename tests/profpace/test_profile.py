@@ -96,6 +96,14 @@ def test_the_classes_of_cluster_are_kept_and_never_shrink(log, profile, tmp_path
     assert "2 has 0" in result["warnings"][0]
 
 
+@pytest.mark.parametrize(("classes", "expected"), [([1], (20 * MS, 11)), ([], (2 * MS, 4))])
+def test_default_has_room_for_a_handshake_unless_it_serves_the_site(log, profile, classes, expected):
+    for class_id in [0] * 200 + classes:
+        log.request(class_id, [(2 * MS, 100)])
+    site, _ = profile(log.save())
+    assert (site.default.delay_ns, site.default.cells) == expected
+
+
 def test_grid_comes_from_a_clients_reactions(log, profile, tmp_path):
     client = Log(tmp_path / "client.log")
     for reaction in (3 * MS, 17 * MS, 600 * MS):
