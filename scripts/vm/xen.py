@@ -55,9 +55,10 @@ def add_xen_program(image: Image, program: Path) -> None:
 
 def qemu_arguments(xen: Path, options: str, modules: str, devices: Sequence[str] = ()) -> list[str]:
     """Two CPUs, and an e1000e at NIC. `options` join Xen's command line."""
+    # Lazy switching of the FPU would depend on QEMU trapping every SIMD instruction.
     options = (
         "console=com1 com1=115200,8n1 dom0_mem=1024M,max:1024M dom0_max_vcpus=1 "
-        f"spec-ctrl=no xpti=no pv-l1tf=no bootscrub=no no-real-mode {options}"
+        f"spec-ctrl=no,eager-fpu xpti=no pv-l1tf=no bootscrub=no no-real-mode {options}"
     )
     return [
         *("-smp", "2", "-m", "3072", "-kernel", str(xen), "-append", options, "-initrd", modules),

@@ -39,7 +39,7 @@ def test_without_the_boot_parameter_xen_runs_guests_as_before(tmp_path):
         serve = "pacer serve --listen 127.0.0.1:4500 --to 127.0.0.1:80 --key /key --cover 1mbit"
         guest.run("insmod /gpace.ko")
         assert "HyPace is off in this Xen" in guest.attempt(f"{serve} --link xen").output
-        guest.start(f"{serve} --memory 4M", "/run/serve.log")
+        guest.start(f"{serve} --memory 16MiB", "/run/serve.log")
         assert "listening" in guest.wait_until("grep . /run/serve.log")
         assert "hypaced" in guest.run("ps")
         assert hypace_lines(host) == []
@@ -57,5 +57,5 @@ def test_without_the_boot_parameter_xen_runs_guests_as_before(tmp_path):
 def test_hypace_starts_or_says_why_not(tmp_path, parameter, words):
     arguments = qemu_arguments(XEN, f"hypace={parameter}", str(Kernel("6.1").elf))
     with closing(Machine(arguments, tmp_path)) as machine:
-        until(lambda: "Building a PV Dom0" in machine.console(), "Xen goes on to dom0")
+        until(lambda: "Dom0 has maximum" in machine.console(), "Xen goes on to dom0")
         assert hypace_lines(machine)[0].startswith(words)
