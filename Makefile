@@ -1,5 +1,6 @@
 # Every target installs what it needs on a fresh Debian 12. Each area of the project keeps
-# its targets in scripts/make/, and adds them to CHECKS (quick) or TESTS (the rest).
+# its targets in scripts/make/, and adds them to CHECKS (quick), LIVE_TESTS (which keep real time)
+# or BATCH_TESTS (which only compute).
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -9,13 +10,15 @@ SHELL := bash
 VENV := $(CURDIR)/.venv
 APT := scripts/apt-install
 PIP := $(VENV)/bin/pip install --quiet
+NINJA := flock build/meson ninja -C build/meson --quiet
 PYTEST := $(VENV)/bin/python -m pytest
 export PATH := $(VENV)/bin:$(PATH):/usr/sbin:/sbin
 # Large downloads that outlive a checkout: kernels, Xen's source.
 export PACER_CACHE ?= $(HOME)/.cache/pacer
 
 CHECKS :=
-TESTS :=
+LIVE_TESTS :=
+BATCH_TESTS :=
 include $(sort $(wildcard scripts/make/*.mk))
 
 .PHONY: build check test clean
@@ -36,14 +39,20 @@ build/meson/build.ninja: | $(VENV)/ready
 # The links give cli/pacer the layout of the installed package, so .venv/bin/pacer runs the
 # checkout in place.
 build: $(VENV)/ready build/meson/build.ninja
-	@ninja -C build/meson --quiet
+	@$(NINJA)
 	@for folder in attacks profpace schedules; do ln -sfn ../../$$folder cli/pacer/$$folder; done
 	@ln -sfn ../../build/meson cli/pacer/_native
 	@ln -sfn ../../include/pacer cli/pacer/include
 
 check: $(CHECKS)
 
-test: check $(TESTS)
+# Live tests mostly wait, so the others run beside them on the CPU time that is left. What both
+# need is made first.
+test: check tensorflow nginx-module apache-module
+	@nice -n 19 $(MAKE) -s -k xen $(BATCH_TESTS) > build/batch.log 2>&1 & \
+	$(MAKE) -s -k $(LIVE_TESTS) || failed=1; \
+	wait $$! || failed=1; \
+	cat build/batch.log; exit $${failed-0}
 
 clean:
 	rm -rf build dist $(addprefix cli/pacer/,_native attacks include profpace schedules)

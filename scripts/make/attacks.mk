@@ -1,6 +1,7 @@
-.PHONY: attack-tools tensorflow check-attacks test-attacks reproduce bench-attacks
+.PHONY: attack-tools tensorflow check-attacks test-models test-attacks reproduce bench-attacks
 
 QUICK_ATTACKS := tests/attacks/test_formats.py
+MODEL_TESTS := $(addprefix tests/attacks/test_,audit.py models.py simulate.py)
 WANG := $(or $(PACER_DATA),../shared/data)/traces/wang14_20x90.tar.xz
 # Classifiers for `make reproduce`, and further flags, such as the names of experiments.
 MODELS ?= kfp,cnn
@@ -16,9 +17,11 @@ check-attacks: build
 	$(PYTEST) $(QUICK_ATTACKS)
 
 # On so little data, TensorFlow's threads only wait for each other.
-test-attacks: attack-tools tensorflow
-	TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
-		$(PYTEST) tests/attacks $(addprefix --ignore=,$(QUICK_ATTACKS))
+test-models: tensorflow
+	TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 $(PYTEST) $(MODEL_TESTS)
+
+test-attacks: attack-tools
+	$(PYTEST) tests/attacks $(addprefix --ignore=,$(QUICK_ATTACKS) $(MODEL_TESTS))
 
 reproduce: attack-tools tensorflow
 	PYTHONPATH=scripts:tests python -m reproduce --model $(MODELS) $(REPRODUCE)
@@ -29,4 +32,5 @@ bench-attacks: tensorflow
 	pacer audit $(WANG) --model all || test $$? = 1
 
 CHECKS += check-attacks
-TESTS += test-attacks
+LIVE_TESTS += test-attacks
+BATCH_TESTS += test-models

@@ -3,7 +3,7 @@
 ENGINE_SLOW := secrets_do_not or nor_with_any or changes_the_trace or cover_shows or chaos or lying_peer
 
 engine-test: build
-	@ninja -C build/meson --quiet tests/engine/engine-test
+	@$(NINJA) tests/engine/engine-test
 
 check-engine: engine-test
 	$(PYTEST) tests/engine -k 'not ($(ENGINE_SLOW) or planted)'
@@ -18,4 +18,4 @@ test-engine: engine-test build/sanitized/build.ninja
 	ENGINE_BUILD=sanitized $(PYTEST) tests/engine -k test_scenario
 
 CHECKS += check-engine
-TESTS += test-engine
+BATCH_TESTS += test-engine

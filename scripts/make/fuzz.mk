@@ -43,4 +43,4 @@ fuzz-coverage: fuzzers
 	llvm-cov report -instr-profile=all.profdata -show-region-summary=false \
 		-ignore-filename-regex='tests/|hypace/(sim|linux)/' "$${objects[@]:1}"
 
-TESTS += test-fuzz
+BATCH_TESTS += test-fuzz

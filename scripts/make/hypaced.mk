@@ -4,4 +4,4 @@ test-hypaced: build
 	@$(APT) iproute2 procps tshark util-linux
 	$(PYTEST) tests/hypaced
 
-TESTS += test-hypaced
+LIVE_TESTS += test-hypaced

@@ -48,4 +48,4 @@ test-kernel: build vm-tools modules nginx-module
 	@$(APT) curl dkms nginx openssl procps python3.11-doc sparse
 	printf '%s\n' $(KERNEL_SERIES) | xargs -P2 -I{} env KERNEL_SERIES={} $(PYTEST) tests/kernel
 
-TESTS += test-gpace test-kernel
+LIVE_TESTS += test-gpace test-kernel

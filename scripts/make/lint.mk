@@ -30,4 +30,4 @@ format: $(VENV)/ready
 	$(TRACKED) '*.c' '*.h' | xargs -r clang-format -i
 
 CHECKS += lint
-TESTS += tidy
+BATCH_TESTS += tidy

@@ -66,4 +66,5 @@ stock-schedules: build nginx-module
 	PYTHONPATH=tests scripts/make-schedules
 
 CHECKS += check-profpace
-TESTS += tidy-modules test-profpace
+LIVE_TESTS += test-profpace
+BATCH_TESTS += tidy-modules

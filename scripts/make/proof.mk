@@ -18,4 +18,4 @@ proof: build proof-model
 	@$(APT) valgrind
 	$(PYTEST) tests/formal --capture=no
 
-TESTS += proof
+BATCH_TESTS += proof

@@ -11,4 +11,4 @@ test-live: build
 	$(PYTEST) tests/live
 
 CHECKS += check-cli
-TESTS += test-live
+LIVE_TESTS += test-live

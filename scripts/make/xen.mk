@@ -39,5 +39,5 @@ test-xen: xen xen-guests $(XEN_OUT)/rogue/frames.ko
 demo-xen: xen xen-guests
 	PYTHONPATH=tests:scripts python -m xen.demo
 
-TESTS += test-xen
+LIVE_TESTS += test-xen
 CHECKS += check-xen

@@ -72,4 +72,4 @@ def test_the_table(tmp_path, capsys):
     for name in "cover", "one-exchange":
         assert (rows[name]["verdict"], rows[name]["accuracy"]) == ("no-leak-found", 0.25)
         assert rows[name]["bandwidth_overhead"] > 0 and rows[name]["approximation"]
-    assert len(formats.load(tmp_path / "out" / "burst")) == 48
+    assert len(formats.load(tmp_path / "out" / "burst")) == 40

@@ -95,7 +95,9 @@ def test_a_tenant_that_reads_nothing_and_empties_its_region(host, tmp_path):
         client.wait_until_up()
         with dial(client.port) as connection, mmap.mmap(tenant.region.fileno(), 0) as mapped:
             for _ in range(50):
-                connection.sendall(b"ring the bell")
+                # Each emptying loses blocks, and the flow is reset once there are none left.
+                with suppress(ConnectionError):
+                    connection.sendall(b"ring the bell")
                 mapped.madvise(mmap.MADV_REMOVE)
                 time.sleep(0.004)
             assert tenant.bell.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
