@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -135,18 +136,20 @@ def chromium(folder, proxy, cert, url):
     return done.stdout
 
 
-@pytest.mark.timeout(900)
-def test_a_browser_under_burst_cover(tmp_path):
-    # One page has only the logo. The other also has four figures, and goes by the other protocol.
-    pages = {"process/howto.html": "socks5", "userspace-api/media/v4l/dev-subdev.html": "http"}
+# One page has only the logo. The other also has four figures, and goes by the other protocol.
+BROWSED = {"process/howto.html": "socks5", "userspace-api/media/v4l/dev-subdev.html": "http"}
+
+
+@contextmanager
+def browser(folder, step):
+    """Yields the tunnel, and a function that loads a page and counts the cells down and up."""
     flags = [word.replace("www.example.org", servers.HOST_NAME) for word in guide("--burst")]
-    # A longer step than the guide's, for a browser that shares its CPU.
-    flags = [*after_key(flags), "--burst", "6s", *CALM]
-    log, images = tmp_path / "requests.log", {}
+    flags = [*after_key(flags), "--burst", step, *CALM]
+    log, images = folder / "requests.log", {}
     proxy = ["--proxy", "127.0.0.1:0", *QUIET, *CALM]
     with (
-        servers.nginx(tmp_path / "web", LINUX_DOCS, server=f'access_log "{log}";') as web,
-        Tunnel(tmp_path, web.https, *flags, client_flags=proxy, relay=True) as tunnel,
+        servers.nginx(folder / "web", LINUX_DOCS, server=f'access_log "{log}";') as web,
+        Tunnel(folder, web.https, *flags, client_flags=proxy, relay=True) as tunnel,
     ):
 
         def wait_for_silence():
@@ -159,7 +162,7 @@ def test_a_browser_under_burst_cover(tmp_path):
             address = tunnel.client.status()["tunnels"][0]["proxy"]
             url = f"https://{servers.HOST_NAME}/{page}"
             start, resent = time.time(), retransmissions(tunnel)
-            dom = chromium(tmp_path / "chromium", f"{pages[page]}://{address}", web.cert, url)
+            dom = chromium(folder / "chromium", f"{BROWSED[page]}://{address}", web.cert, url)
             assert "The Linux Kernel" in dom
             images[page] = log.read_text().count("GET /_images/")
             wait_for_silence()
@@ -169,7 +172,18 @@ def test_a_browser_under_burst_cover(tmp_path):
 
         tunnel.client.wait(lambda: tunnel.client.status()["tunnels"][0]["names"], "learn the names")
         wait_for_silence()
-        shape = one_shape(tunnel, observe, pages)
-        print(f"cells down and up: {shape}; images: {images}")
-        assert shape
-        assert len(set(images.values())) == 2
+        yield tunnel, observe
+        assert len(set(images.values())) == 2, images
+
+
+@pytest.mark.timeout(900)
+def test_a_browser_under_burst_cover(tmp_path):
+    # A longer step than the guide's, for a browser that shares its CPU.
+    with browser(tmp_path, "6s") as (tunnel, observe):
+        assert one_shape(tunnel, observe, BROWSED)
+
+
+def test_a_step_that_is_too_short_shows_the_page(tmp_path):
+    with browser(tmp_path, "20ms") as (tunnel, observe):
+        assert any(len(set(map(observe, BROWSED))) == 2 for _ in range(ATTEMPTS))
+        assert tunnel.client.departures()["renewed_bursts"]

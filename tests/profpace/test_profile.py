@@ -97,7 +97,9 @@ def test_the_classes_of_cluster_are_kept_and_never_shrink(log, profile, tmp_path
 
 
 @pytest.mark.parametrize(("classes", "expected"), [([1], (20 * MS, 11)), ([], (2 * MS, 4))])
-def test_default_has_room_for_a_handshake_unless_it_serves_the_site(log, profile, classes, expected):
+def test_default_has_room_for_a_handshake_unless_it_serves_the_site(
+    log, profile, classes, expected
+):
     for class_id in [0] * 200 + classes:
         log.request(class_id, [(2 * MS, 100)])
     site, _ = profile(log.save())

@@ -21,9 +21,24 @@ def noise(size, seed=0):
 
 def assert_echoes(connection, size=1000):
     data = noise(size, seed=size)
-    writer = threading.Thread(target=connection.sendall, args=[data], daemon=True)
+    errors = []
+
+    def write():
+        try:
+            connection.sendall(data)
+        except OSError as error:
+            errors.append(error)
+
+    writer = threading.Thread(target=write, daemon=True)
     writer.start()
-    intact = read_exactly(connection, size) == data
+    try:
+        intact = read_exactly(connection, size) == data
+    except EOFError:
+        # A socket reports its reset once, and the writer may have been the one to hear it.
+        writer.join(5)
+        if errors:
+            raise errors[0] from None
+        raise
     assert intact
     writer.join()
 
