@@ -16,7 +16,7 @@ RECENT = 60  # seconds for which a departure counts against health
 TUNNELS_PER_POLL = 64
 HELLOS_BEFORE_ADVICE = 3
 
-_MORE_FLOWS = "the limit on flows was reached; start the engine with a larger `flows` setting"
+_MORE_FLOWS = "start the engine with a larger `flows` setting"
 # What to do when a counter rises. Departures are logged whether or not they are here.
 _CURES = {
     "late_batches": "give the engine a CPU of its own, or a longer `guard`",

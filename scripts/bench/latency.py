@@ -23,7 +23,7 @@ PAGES = {"page.html": 75_000, "small.html": 1_000}  # one class
 KEPT_ALIVE = 10  # pages a connection
 URGENT = ["--priority", 10]
 QUICK = [*URGENT, "--epoch", "500us"]
-FIT = ["--miss-rate", "1%", "--rate", "1gbit"]
+FIT = ["--miss-rate", "1%", "--rate", "1gbit", "--slack", "1ms"]  # two epochs
 
 
 def fetch_ms(tls, port, count, pause=0.0):
@@ -45,7 +45,7 @@ def fit(folder, tls, backend, site):
     logs = folder / "server.log", folder / "client.log"
     flags = ["--learn", "--log", logs[0], *QUICK]
     with Tunnel(folder, backend, *flags, client_flags=["--log", logs[1], *QUICK]) as tunnel:
-        fetch_ms(tls, tunnel.port, 450)
+        fetch_ms(tls, tunnel.port, 1200)
     load.run_pacer("profile", *logs, *FIT, "-o", site)
     return schedule.load(site)
 
