@@ -46,8 +46,8 @@ def _warn(config: Config) -> None:
         say("warning: learn mode hides nothing. Use it with test traffic, to record an event log")
     if hasty := [number for each in config.schedules for number in each.hasty_classes()]:
         say(
-            f"warning: the delay of class {hasty[0]} leaves no room after the decide of [first], so "
-            "it can overflow in a flow's first exchange; raise delay or lower decide"
+            f"warning: the delay of class {hasty[0]} leaves no room after the decide of [first], "
+            "so it can overflow in a flow's first exchange; raise delay or lower decide"
         )
     if config.engine.export_keys:
         say(f"warning: whoever reads {config.engine.export_keys} can decrypt the tunnels")
