@@ -36,6 +36,8 @@ _CURES = {
     "peer_faults": "check that the peer runs a matching version",
 }
 _LOGGED = [counter for counter in counters.ALL if counter.departure or counter.name in _CURES]
+# Learn mode has no schedule to miss, so these say nothing there, and their cures would mislead.
+_MISSES = {"unknown_classes", "overflows", "late_indicators", "late_writes", "late_closes"}
 _LIVE = (abi.State.UP, abi.State.SILENT)
 
 
@@ -106,7 +108,15 @@ class Monitor:
         name, status = self._tunnels.get(tunnel, ("", None))
         return status if status and name == peer.name else abi.TunnelStatus(state=abi.State.DOWN)
 
+    def _only_learns(self) -> bool:
+        shapes, servers = self._tenant.config.shapes.values(), self._tenant.servers.items()
+        return all(isinstance(each, shape.Exchanges) and each.learn for each in shapes) and all(
+            self._status(*server).flags & abi.SHAPE_LEARN for server in servers
+        )
+
     def _log_counters(self, before: dict[str, int]) -> None:
+        if self._only_learns():
+            self._logged |= {name: self._counters[name] for name in _MISSES}
         for name, departure, text in _LOGGED:
             total = self._counters[name]
             if departure and total > before[name]:

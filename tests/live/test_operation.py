@@ -48,6 +48,21 @@ def test_strict_health_fails_on_a_departure(tmp_path, echo):
         assert strict.returncode == 1 and "learn_exchanges (the last within" in strict.stdout
 
 
+@pytest.mark.parametrize("learn", [True, False])
+def test_a_miss_is_counted_always_and_logged_outside_learn_mode(tmp_path, learn):
+    flags, text = (["--learn"], None) if learn else ([], "format = 1\n[default]\ncells = 4\n")
+    with (
+        tcp_server(lambda peer: peer.recv(1) and peer.sendall(bytes(200_000))) as port,
+        Tunnel(tmp_path, port, *flags, schedule=text) as tunnel,
+        dial(tunnel.port) as connection,
+    ):
+        connection.sendall(b"?")
+        read_all(connection)
+        misses = {"overflows", "late_writes"} & set(tunnel.server.departures())
+    assert misses
+    assert all((f"departure: {name}" in tunnel.server.log()) != learn for name in misses)
+
+
 def test_a_port_that_is_taken(tmp_path, echo):
     with Tunnel(tmp_path, echo, *COVER) as tunnel:
         udp, tcp = f"127.0.0.1:{tunnel.server_port}", f"127.0.0.1:{tunnel.port}"
