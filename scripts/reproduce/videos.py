@@ -16,7 +16,7 @@ from .lab import HIDDEN, PROBE_PORT, Lab, cluster, inside, judge, load, url
 RENDITION = "1000k"
 SEGMENT_SECONDS = 0.08  # in place of 2
 SPACING = "150us"  # 80% of the link
-WINDOW = 0.0125
+WINDOW = 0.002  # the paper's 50 ms, compressed as the segments are
 PAPERS_NEIGHBOUR = 0.818
 # The socket's buffer keeps a tenth of a second of probes queued, and blocks the sender after that.
 PROBER = """
