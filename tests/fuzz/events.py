@@ -9,8 +9,11 @@ import warnings
 from pathlib import Path
 
 import atheris
+from atheris.import_hook import HookManager
 
-with atheris.instrument_imports(include=["pacer"], enable_loader_override=False):
+# instrument_imports() also traces comparisons, and Atheris 3.0 never frees their results. Ours
+# are arrays, which would fill libFuzzer's 2 GB in ten minutes.
+with HookManager({"pacer"}, set(), enable_loader_override=False, trace_dataflow=False):
     from pacer import eventlog, schedule
     from pacer.commands import profile
     from pacer.errors import InputError
