@@ -16,6 +16,9 @@ export PATH := $(VENV)/bin:$(PATH):/usr/sbin:/sbin
 # Large downloads that outlive a checkout: kernels, Xen's source.
 export PACER_CACHE ?= $(HOME)/.cache/pacer
 
+# A top-level folder with an __init__.py is a part, and becomes pacer.FOLDER.
+PARTS := $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
+
 CHECKS :=
 LIVE_TESTS :=
 BATCH_TESTS :=
@@ -28,7 +31,7 @@ $(VENV)/ready: scripts/requirements.txt
 	@[ "$$(uname -m)" != x86_64 ] || $(APT) libipsec-mb-dev
 	/usr/bin/python3 -m venv $(VENV)
 	$(PIP) -r $<
-	echo $(CURDIR)/cli > "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/pacer.pth"
+	echo $(CURDIR)/python > "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/pacer.pth"
 	printf '#!/bin/sh\nexec "%s" -m pacer "$$@"\n' $(VENV)/bin/python > $(VENV)/bin/pacer
 	chmod +x $(VENV)/bin/pacer
 	touch $@
@@ -36,13 +39,13 @@ $(VENV)/ready: scripts/requirements.txt
 build/meson/build.ninja: | $(VENV)/ready
 	meson setup build/meson -Dtests=true -Dwerror=true >/dev/null
 
-# The links give cli/pacer the layout of the installed package, so .venv/bin/pacer runs the
+# The links give python/pacer the layout of the installed package, so .venv/bin/pacer runs the
 # checkout in place.
 build: $(VENV)/ready build/meson/build.ninja
 	@$(NINJA)
-	@for folder in attacks profpace schedules; do ln -sfn ../../$$folder cli/pacer/$$folder; done
-	@ln -sfn ../../build/meson cli/pacer/_native
-	@ln -sfn ../../include/pacer cli/pacer/include
+	@for folder in $(PARTS) schedules; do ln -sfn ../../$$folder python/pacer/$$folder; done
+	@ln -sfn ../../build/meson python/pacer/_native
+	@ln -sfn ../../include/pacer python/pacer/include
 
 check: $(CHECKS)
 
@@ -55,4 +58,4 @@ test: check tensorflow nginx-module apache-module
 	cat build/batch.log; exit $${failed-0}
 
 clean:
-	rm -rf build dist $(addprefix cli/pacer/,_native attacks include profpace schedules)
+	rm -rf build dist $(addprefix python/pacer/,_native include schedules $(PARTS))

@@ -108,20 +108,21 @@ if get_option('tests')
   endforeach
 endif
 
-install_subdir(
-  'cli/pacer',
-  install_dir: package_dir,
-  strip_directory: true,
-  install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', 'commands/__pycache__', 'demo/__pycache__', '_native', 'attacks', 'include', 'profpace', 'schedules'],
-  exclude_files: ['_native', 'attacks', 'include', 'profpace', 'schedules'],
-)
-foreach folder : ['attacks', 'profpace', 'schedules']
+# A top-level folder with an __init__.py is a part, and installs as pacer.FOLDER.
+parts = run_command('sh', '-c', 'dirname */__init__.py', check: true).stdout().split()
+foreach folder : ['python/pacer', 'schedules'] + parts
+  # What building and running leave in a checkout.
+  litter = run_command(
+    ['find', folder, '(', '-name', '__pycache__', '-o', '-type', 'l', ')', '-printf', '%P '],
+    check: true,
+  ).stdout().split()
   install_subdir(
     folder,
-    install_dir: package_dir,
+    install_dir: folder == 'python/pacer' ? package_dir : package_dir / folder,
+    strip_directory: true,
     install_tag: 'python-runtime',
-    exclude_directories: ['__pycache__'],
+    exclude_directories: litter,
+    exclude_files: litter,
   )
 endforeach
 # Python reads the counters' names and help from their header.

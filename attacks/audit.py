@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from pacer.errors import EXIT_DONE, EXIT_FAILED, EXIT_INCONCLUSIVE
+from pacer.base.errors import EXIT_DONE, EXIT_FAILED, EXIT_INCONCLUSIVE
 
 from . import models
 from .classify import Classification, classify, smallest_accuracy

@@ -6,7 +6,7 @@ from math import comb, factorial, perm
 import numpy as np
 from scipy import stats
 
-from pacer.errors import PacerError
+from pacer.base.errors import PacerError
 
 from .models import Factory, Settings
 from .ranktests import POWER

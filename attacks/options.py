@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pacer import units
-from pacer.errors import InputError
+from pacer.base import units
+from pacer.base.errors import InputError
 
 from . import formats, models, summary
 from .audit import ALPHA, Audit, audit

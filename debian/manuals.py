@@ -8,7 +8,7 @@ from pathlib import Path
 
 import shtab
 
-from pacer.backend import NATIVE
+from pacer.base.native import NATIVE
 from pacer.main import COMMANDS, build_parser
 
 MANUAL = "The manual is in /usr/share/doc/pacer/Documentation."

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from .arrays import Ints
 from .table import Table

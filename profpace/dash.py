@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from .corpus import Serving
 from .library import Library, Segment

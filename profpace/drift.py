@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pacer.schedule import Schedule
+from pacer.config.schedule import Schedule
 
 from .corpus import Documents, Names
 from .library import Library

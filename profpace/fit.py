@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pacer import schedule
-from pacer.schedule import Class, Schedule, Timing
-from pacer.units import US
+from pacer.config import schedule
+from pacer.config.schedule import Class, Schedule, Timing
+from pacer.base.units import US
 
 from .arrays import Ints
 from .samples import NEVER, Flags, Samples

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from .arrays import Ints
 from .corpus import Serving

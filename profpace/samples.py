@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pacer import abi, eventlog
+from pacer import abi
+from pacer.abi import eventlog
 from pacer.config import DIRECTORY_SERVICE
-from pacer.errors import InputError
-from pacer.eventlog import Kind
+from pacer.base.errors import InputError
+from pacer.abi.eventlog import Kind
 
 from .arrays import Ints
 

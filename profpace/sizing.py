@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from pacer import schedule
-from pacer.schedule import Schedule
+from pacer.config import schedule
+from pacer.config.schedule import Schedule
 
 from .plan import FIRST_CLASS, Plan
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from . import corpus, dash, library
 from .corpus import Documents, Serving

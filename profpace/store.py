@@ -12,7 +12,7 @@ from typing import Literal, TextIO
 
 import numpy as np
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from .corpus import Names, Serving
 from .plan import FIRST_CLASS, Placed, Plan

@@ -11,7 +11,7 @@ from typing import TextIO
 
 import numpy as np
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from .arrays import Ints
 

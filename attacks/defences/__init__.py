@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pacer.errors import InputError
-from pacer.schedule import Schedule
-from pacer.shape import Cover
-from pacer.units import MS, SECOND, format_rate, format_time
+from pacer.base.errors import InputError
+from pacer.config.schedule import Schedule
+from pacer.config.shape import Cover
+from pacer.base.units import MS, SECOND, format_rate, format_time
 
 from ..progress import progress
 from ..trace import DOWN, UP, Dataset, Trace

@@ -11,11 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacer import abi, counters, limits, schedule
-from pacer.errors import InputError, PacerError
+from pacer import abi
+from pacer.abi import counters
+from pacer.runtime import limits
+from pacer.config import schedule
+from pacer.base.errors import InputError, PacerError
 from pacer.profpace import documents
-from pacer.shape import Cover, Exchanges, Shape
-from pacer.units import MS, SECOND
+from pacer.config.shape import Cover, Exchanges, Shape
+from pacer.base.units import MS, SECOND
 
 from ..formats.capture import UDP_HEADERS
 from ..trace import DOWN, UP, Dataset, Trace

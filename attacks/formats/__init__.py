@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from ..progress import progress
 from ..trace import UNMONITORED, Dataset, Trace

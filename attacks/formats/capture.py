@@ -10,7 +10,7 @@ from typing import Self
 import dpkt
 import numpy as np
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from ..trace import DOWN, UP, Ints, Trace
 from .packets import RAW_IP, TCP, UDP, Header, Packets, read_packets

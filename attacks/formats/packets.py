@@ -11,7 +11,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 import dpkt
 import numpy as np
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from ..trace import Ints
 from .pcap import Frames

@@ -9,8 +9,8 @@ import re
 
 import numpy as np
 
-from pacer.errors import InputError
-from pacer.textfile import decode
+from pacer.base.errors import InputError
+from pacer.base.textfile import decode
 
 from ..trace import Floats, Trace
 

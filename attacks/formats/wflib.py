@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from ..trace import Dataset, Trace
 

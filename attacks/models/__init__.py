@@ -7,7 +7,7 @@ import runpy
 from collections.abc import Callable
 from pathlib import Path
 
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 
 from .base import Model, Settings
 

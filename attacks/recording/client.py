@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pacer.errors import PacerError
+from pacer.base.errors import PacerError
 
 from .urls import Url, Visit
 

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pacer import units
-from pacer.errors import InputError
+from pacer.base import units
+from pacer.base.errors import InputError
 
 from ..options import within
 from .client import CommandClient, HttpClient

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacer.errors import PacerError
+from pacer.base.errors import PacerError
 
 from ..formats import file_name
 from ..progress import progress

@@ -19,7 +19,7 @@ from typing import Self
 
 import numpy as np
 
-from pacer.errors import PacerError
+from pacer.base.errors import PacerError
 
 from ..formats import pcap
 

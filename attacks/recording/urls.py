@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from pacer import textfile
-from pacer.errors import InputError
+from pacer.base import textfile
+from pacer.base.errors import InputError
 
 from ..formats import file_name
 

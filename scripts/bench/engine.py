@@ -4,8 +4,9 @@ import os
 import time
 from statistics import median
 
-from pacer import abi, meter
-from support.hypaced import Hypaced, limits
+from pacer import abi
+from pacer.runtime import meter
+from pacer.lab.hypaced import Hypaced, limits
 
 from .results import Sample, interleaved
 

@@ -7,10 +7,10 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from support import servers
-from support.hypaced import eventually, flood, private_memory
-from support.namespaces import linked_namespaces
-from support.tunnel import Tunnel
+from pacer.lab import servers
+from pacer.lab.hypaced import eventually, flood, private_memory
+from pacer.lab.namespaces import linked_namespaces
+from pacer.lab.tunnel import Tunnel
 
 from .results import Sample, interleaved
 

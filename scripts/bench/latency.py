@@ -12,10 +12,10 @@ from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from statistics import median
 
-from pacer import schedule
-from pacer.units import format_time
-from support import load, servers, sites
-from support.tunnel import Tunnel, pacer
+from pacer.config import schedule
+from pacer.base.units import format_time
+from pacer.lab import load, servers, sites
+from pacer.lab.tunnel import Tunnel, pacer
 
 from .results import Sample, interleaved
 

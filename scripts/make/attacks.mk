@@ -24,7 +24,7 @@ test-attacks: attack-tools
 	$(PYTEST) tests/attacks $(addprefix --ignore=,$(QUICK_ATTACKS) $(MODEL_TESTS))
 
 reproduce: attack-tools tensorflow
-	PYTHONPATH=scripts:tests python -m reproduce --model $(MODELS) $(REPRODUCE)
+	PYTHONPATH=scripts python -m reproduce --model $(MODELS) $(REPRODUCE)
 
 # Undefended traces leak, so the audit's status is 1.
 bench-attacks: tensorflow

@@ -9,7 +9,7 @@ bench: build nginx-module
 	@$(APT) curl iperf3 iproute2 openssl procps stunnel4 tcpdump util-linux wireguard-tools
 	@[ -x $(WIREGUARD) ] || GOBIN=$(dir $(WIREGUARD)) \
 		go install golang.zx2c4.com/wireguard@$(WIREGUARD_VERSION) || true
-	@PYTHONPATH=tests:scripts $(VENV)/bin/python -m bench $(BENCH) \
+	@PYTHONPATH=scripts $(VENV)/bin/python -m bench $(BENCH) \
 		$$([ ! -x $(WIREGUARD) ] || echo --wireguard $(WIREGUARD))
 
 bench-page: override BENCH += --write

@@ -59,11 +59,11 @@ bench-cluster: build
 
 bench-web bench-video: build nginx-module apache-module
 	@$(APT) python3.11-doc memcached openssl wrk
-	PYTHONPATH=tests scripts/$@
+	scripts/$@
 
 stock-schedules: build nginx-module
 	@$(APT) openssl wrk
-	PYTHONPATH=tests scripts/make-schedules
+	scripts/make-schedules
 
 CHECKS += check-profpace
 LIVE_TESTS += test-profpace

@@ -18,8 +18,8 @@ from pacer.attacks.models import Settings
 from pacer.attacks.recording import session, urls
 from pacer.attacks.recording.client import HttpClient
 from pacer.attacks.recording.tap import Tap
-from support import servers, tunnel
-from support.namespaces import linked_namespaces
+from pacer.lab import servers, tunnel
+from pacer.lab.namespaces import linked_namespaces
 
 REPOSITORY = Path(__file__).parents[2]
 NGINX_MODULE = REPOSITORY / "build/nginx/ngx_http_pacer_module.so"

@@ -14,7 +14,7 @@ from pacer.attacks import plots, summary
 from pacer.attacks.formats import capture, pcap
 from pacer.attacks.recording.session import Plan
 from pacer.attacks.trace import DOWN, Dataset, Trace
-from support import servers
+from pacer.lab import servers
 
 from .lab import ANY, TUNNEL_PORT, Lab, inside, judge
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pacer.attacks.recording.session import Plan
 from pacer.attacks.trace import Dataset, Trace
-from support.servers import PYTHON_DOCS
+from pacer.lab.servers import PYTHON_DOCS
 
 from .lab import HIDDEN, Lab, cluster, judge, load, url
 

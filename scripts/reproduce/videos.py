@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from pacer.attacks.recording.session import Plan
 from pacer.attacks.trace import Dataset
-from support.player import play
+from pacer.lab.player import play
 
 from .lab import HIDDEN, PROBE_PORT, Lab, cluster, inside, judge, load, url
 

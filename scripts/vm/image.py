@@ -136,9 +136,9 @@ class Image:
                 self.add_binary(extension)
 
         package = Path("/usr/lib/python3/dist-packages/pacer")
-        compileall.compile_dir(CHECKOUT / "cli/pacer", quiet=1)
-        self.add_tree(CHECKOUT / "cli/pacer", package, skip={"_native"})
-        for file in (CHECKOUT / "cli/pacer/_native").iterdir():
+        compileall.compile_dir(CHECKOUT / "python/pacer", quiet=1)
+        self.add_tree(CHECKOUT / "python/pacer", package, skip={"_native"})
+        for file in (CHECKOUT / "python/pacer/_native").iterdir():
             is_product = file.is_file() and not re.search("test|sim|fuzz|bench", file.name)
             if is_product and os.access(file, os.X_OK):
                 self.add_binary(file, package / "_native" / file.name)

@@ -12,8 +12,8 @@ import pytest
 
 from pacer.attacks import formats
 from pacer.attacks.formats import CaptureOptions, End, packets, pcap
-from pacer.errors import InputError
-from support.data import data_path
+from pacer.base.errors import InputError
+from pacer.lab.data import data_path
 from support.traces import run, unshaped
 
 CLIENT, SERVER, OTHER = (bytes([10, 0, 0, host]) for host in (1, 2, 3))

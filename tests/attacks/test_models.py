@@ -4,7 +4,7 @@ import pytest
 
 from pacer.attacks import formats, models
 from pacer.attacks.classify import classify
-from support.data import data_path
+from pacer.lab.data import data_path
 from support.traces import run, unshaped
 
 

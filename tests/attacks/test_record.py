@@ -7,12 +7,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pacer import counters
+from pacer.abi import counters
 from pacer.attacks import formats
 from pacer.attacks.recording import urls
-from pacer.errors import InputError
+from pacer.base.errors import InputError
 from support.traces import run
-from support.tunnel import Tunnel
+from pacer.lab.tunnel import Tunnel
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="capturing needs root")
 

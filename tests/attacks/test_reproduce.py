@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.data import data_path
+from pacer.lab.data import data_path
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces and tcpdump need root")
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces and tcpdum
 def reproduce(out, *words):
     """It exits with 0 if every plain run leaks, and no run through Pacer does."""
     command = [sys.executable, "-m", "reproduce", "--small", "--no-control", "--alpha=1e-3"]
-    environment = os.environ | {"PYTHONPATH": f"{ROOT}/scripts:{ROOT}/tests"}
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}/scripts"}
     subprocess.run([*command, "--jobs=3", "--out", out, *words], env=environment, check=True)
     return {path.stem: json.loads(path.read_text()) for path in out.glob("*.json")}
 

@@ -6,7 +6,7 @@ import pytest
 from pacer.attacks import defences, formats
 from pacer.attacks.defences import Parameters, padding
 from pacer.attacks.trace import Dataset, Trace
-from pacer.units import MS
+from pacer.base.units import MS
 from support.traces import run, unshaped
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from pacer.main import main
-from support import tunnel  # noqa: F401 (it gives the tests a runtime folder of their own)
 
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),

@@ -6,7 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from pacer import abi, counters, eventlog
+from pacer import abi
+from pacer.abi import counters, eventlog
 
 INCLUDE = Path(__file__).parents[2] / "include"
 UNPREFIXED = (abi.Result,)

@@ -4,10 +4,12 @@ import sys
 
 import pytest
 
-from pacer import abi, config, limits, settings
-from pacer.shape import Cover
-from pacer.units import MS
-from support.tunnel import make_key
+from pacer import abi, config
+from pacer.runtime import limits
+from pacer.config import settings
+from pacer.config.shape import Cover
+from pacer.base.units import MS
+from pacer.lab.tunnel import make_key
 
 TEXT = """format = 1
 listen = ["127.0.0.1:4500", "[::1]:4500"]
@@ -159,6 +161,7 @@ def test_a_failed_invitation_changes_nothing(run, path, words):
 
 def test_tunnels_need_no_numpy():
     commands = ["serve", "connect", "up", "status", "reload", "invite", "genkey", "demo"]
-    modules = ["pacer.proxy", "pacer.metrics", *(f"pacer.commands.{name}" for name in commands)]
+    modules = [f"pacer.commands.{name}" for name in commands]
+    modules += ["pacer.runtime.proxy", "pacer.runtime.metrics"]
     script = f"import sys, {', '.join(modules)}; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -6,10 +6,12 @@ import subprocess
 
 import pytest
 
-from pacer import directory, eventlog, instances, keys
-from pacer.demo.instance import PACER
-from pacer.errors import InputError, PacerError
-from pacer.eventlog import Event, Kind
+from pacer.runtime import directory, instances
+from pacer.abi import eventlog
+from pacer.config import keys
+from pacer.lab.instance import PACER
+from pacer.base.errors import InputError, PacerError
+from pacer.abi.eventlog import Event, Kind
 
 EVENTS = [Event(n, 1, 0, n * n, 3, Kind.WRITE, eventlog.SERVER) for n in range(5)]
 

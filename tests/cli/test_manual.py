@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
-from pacer import config, counters, schedule, settings
-from support.tunnel import make_key
+from pacer import config
+from pacer.abi import counters
+from pacer.config import schedule, settings
+from pacer.lab.tunnel import make_key
 
 MANUAL = Path(__file__).parents[2] / "Documentation"
 

@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from pacer import schedule, units
-from pacer.errors import InputError
-from pacer.schedule import Class, Schedule, Timing
-from pacer.units import MS, US
-from support.tunnel import make_key
+from pacer.config import schedule
+from pacer.base import units
+from pacer.base.errors import InputError
+from pacer.config.schedule import Class, Schedule, Timing
+from pacer.base.units import MS, US
+from pacer.lab.tunnel import make_key
 
 TEXT = """format = 1
 

@@ -14,10 +14,11 @@ from atheris.import_hook import HookManager
 # instrument_imports() also traces comparisons, and Atheris 3.0 never frees their results. Ours
 # are arrays, which would fill libFuzzer's 2 GB in ten minutes.
 with HookManager({"pacer"}, set(), enable_loader_override=False, trace_dataflow=False):
-    from pacer import eventlog, schedule
+    from pacer.abi import eventlog
+    from pacer.config import schedule
     from pacer.commands import profile
-    from pacer.errors import InputError
-    from pacer.eventlog import Event, Kind
+    from pacer.base.errors import InputError
+    from pacer.abi.eventlog import Event, Kind
     from pacer.main import build_parser
 
 FLAGS = [[], ["--miss-rate", "10%"], ["--rate", "1mbit", "--json"]]

@@ -34,9 +34,10 @@ from gpace.rig import (
     is_reset,
     receive,
 )
-from pacer import Indication, abi, eventlog
-from pacer.control import Gone, Refused
-from pacer.eventlog import Kind
+from pacer import Indication, abi
+from pacer.abi import eventlog
+from pacer.runtime.control import Gone, Refused
+from pacer.abi.eventlog import Kind
 
 SCENARIOS = {}
 

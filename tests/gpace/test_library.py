@@ -9,8 +9,9 @@ import pytest
 import pacer
 from gpace.rig import Rig, eventually
 from gpace.scenarios import flow
-from pacer import Indication, module, sources
-from pacer.address import Address
+from pacer import Indication
+from pacer.runtime import module, sources
+from pacer.base.address import Address
 from pacer.config import Client
 
 TOP = Path(__file__).parents[2]

@@ -7,9 +7,9 @@ import json
 import socket
 from contextlib import ExitStack, suppress
 
-from support.namespaces import routed_namespaces
-from support.servers import read_exactly, tcp_server
-from support.tunnel import connect, make_key, serve
+from pacer.lab.namespaces import routed_namespaces
+from pacer.lab.servers import read_exactly, tcp_server
+from pacer.lab.tunnel import connect, make_key, serve
 
 SAMPLE = 3_000_000
 

@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from pacer import abi
-from pacer.backend import NATIVE
-from pacer.control import Refused
-from support.hypaced import Hypaced, eventually, limits, region
+from pacer.base.native import NATIVE
+from pacer.runtime.control import Refused
+from pacer.lab.hypaced import Hypaced, eventually, limits, region
 
 Result = abi.Result
 

@@ -13,10 +13,11 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from pacer import abi, keys
-from support.hypaced import KEY, Hypaced, eventually
-from support.servers import dial, echo, read_exactly, tcp_server
-from support.tunnel import Tunnel, connect
+from pacer import abi
+from pacer.config import keys
+from pacer.lab.hypaced import KEY, Hypaced, eventually
+from pacer.lab.servers import dial, echo, read_exactly, tcp_server
+from pacer.lab.tunnel import Tunnel, connect
 
 
 @pytest.fixture(scope="module")

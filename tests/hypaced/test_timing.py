@@ -13,8 +13,8 @@ from statistics import median
 
 import pytest
 
-from pacer.backend import NATIVE
-from support.hypaced import REPOSITORY, Hypaced, compile_c, eventually, observer
+from pacer.base.native import NATIVE
+from pacer.lab.hypaced import REPOSITORY, Hypaced, compile_c, eventually, observer
 
 MS = 1_000_000
 EPOCH, GUARD = 40 * MS, 24 * MS

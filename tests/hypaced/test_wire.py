@@ -8,9 +8,9 @@ from collections import Counter
 import dpkt
 import pytest
 
-from support.hypaced import Tap
-from support.servers import dial, echo, read_exactly, tcp_server
-from support.tunnel import connect, make_key, serve
+from pacer.lab.hypaced import Tap
+from pacer.lab.servers import dial, echo, read_exactly, tcp_server
+from pacer.lab.tunnel import connect, make_key, serve
 
 MESSAGE = b"the cells of this tunnel hold this sentence"
 

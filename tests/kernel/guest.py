@@ -18,7 +18,8 @@ from pathlib import Path
 from gpace import scenarios
 from gpace.rig import SMALL, Rig, as_user, eventually, receive
 from gpace.scenarios import errno_of, flow, noise
-from pacer import abi, module
+from pacer import abi
+from pacer.runtime import module
 
 SYSCTL = Path("/proc/sys/net/ipv4")
 WWW_DATA = 33

@@ -11,9 +11,10 @@ import pytest
 
 from gpace.rig import eventually, is_reset, receive
 from kernel import guest
-from pacer import abi, keys
-from support import servers, tunnel
-from support.relay import FaultyRelay
+from pacer import abi
+from pacer.config import keys
+from pacer.lab import servers, tunnel
+from pacer.lab.faults import FaultyRelay
 from vm import HOST_ADDRESS, Image, Kernel, boot_linux
 
 pytestmark = pytest.mark.timeout(1800)

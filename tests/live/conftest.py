@@ -1,6 +1,6 @@
 import pytest
 
-from support import servers
+from pacer.lab import servers
 
 
 @pytest.fixture(scope="session")

@@ -9,11 +9,11 @@ import time
 
 import pytest
 
-from pacer import eventlog
-from support import servers
-from support.servers import dial, read_all, read_exactly, tcp_server
-from support.traffic import COVER, QUICK_SCHEDULE, assert_port_echoes, curl, noise
-from support.tunnel import Tunnel, connect, make_key, serve
+from pacer.abi import eventlog
+from pacer.lab import servers
+from pacer.lab.servers import dial, read_all, read_exactly, tcp_server
+from pacer.lab.traffic import COVER, QUICK_SCHEDULE, assert_port_echoes, curl, noise
+from pacer.lab.tunnel import Tunnel, connect, make_key, serve
 
 PAGES = sorted(servers.PYTHON_DOCS.rglob("*.html"))
 both_modes = pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from pacer.errors import EXIT_DONE, EXIT_INCONCLUSIVE
-from support.traffic import noise
-from support.tunnel import pacer
+from pacer.base.errors import EXIT_DONE, EXIT_INCONCLUSIVE
+from pacer.lab.traffic import noise
+from pacer.lab.tunnel import pacer
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.namespaces import linked_namespaces
-from support.relay import FaultyRelay
-from support.servers import dial, read_all, read_exactly, tcp_server
-from support.servers import echo as echo_back
-from support.traffic import COVER, assert_echoes, assert_port_echoes, noise
-from support.tunnel import Tunnel, connect, make_key, pacer, serve
+from pacer.lab.namespaces import linked_namespaces
+from pacer.lab.faults import FaultyRelay
+from pacer.lab.servers import dial, read_all, read_exactly, tcp_server
+from pacer.lab.servers import echo as echo_back
+from pacer.lab.traffic import COVER, assert_echoes, assert_port_echoes, noise
+from pacer.lab.tunnel import Tunnel, connect, make_key, pacer, serve
 
 both_modes = pytest.mark.parametrize("flags", [("--learn",), COVER], ids=["exchanges", "cover"])
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.servers import HOST_NAME, dial, read_all, read_exactly, tcp_server
-from support.traffic import COVER, assert_echoes, curl
-from support.tunnel import Tunnel, connect, make_key, pacer, port_of, up
+from pacer.lab.servers import HOST_NAME, dial, read_all, read_exactly, tcp_server
+from pacer.lab.traffic import COVER, assert_echoes, curl
+from pacer.lab.tunnel import Tunnel, connect, make_key, pacer, port_of, up
 
 PROXY = ["--proxy", "127.0.0.1:0"]
 

@@ -12,11 +12,12 @@ import time
 import numpy as np
 import pytest
 
-from pacer import abi, schedule
+from pacer import abi
+from pacer.config import schedule
 from pacer.attacks.ranktests import rank_test
 from pacer.demo import site
-from support.servers import PYTHON_DOCS
-from support.tunnel import Tunnel
+from pacer.lab.servers import PYTHON_DOCS
+from pacer.lab.tunnel import Tunnel
 
 FALSE_ALARM = 1e-6  # for each measure
 FETCHES = 24  # of each page

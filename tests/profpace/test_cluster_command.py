@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pacer import config, schedule
-from support.sites import classes_in, rows
+from pacer import config
+from pacer.config import schedule
+from pacer.lab.sites import classes_in, rows
 
 STOCK = Path(__file__).parents[2] / "schedules"
 

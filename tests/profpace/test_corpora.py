@@ -6,7 +6,7 @@ import pytest
 
 from pacer.profpace import documents, source, videos
 from pacer.profpace.corpus import Serving
-from support.data import data_path
+from pacer.lab.data import data_path
 
 
 def read(path, **settings):

@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from pacer import abi
-from support import servers, sites
-from support.tunnel import CALM, Tunnel
+from pacer.lab import servers, sites
+from pacer.lab.tunnel import CALM, Tunnel
 
 GUIDE = Path(__file__).parents[2] / "Documentation/tenant-guide.md"
 ROOT = servers.PYTHON_DOCS

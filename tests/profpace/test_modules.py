@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pytest
 
-from support import servers, sites
-from support.tunnel import Tunnel
+from pacer.lab import servers, sites
+from pacer.lab.tunnel import Tunnel
 
 ODD_NAMES = [
     *("a b", 'q"uote', "it's", "semi;colon", "$uri", "${HOME}", "é日本", "back\\slash", "100%"),

@@ -6,9 +6,10 @@ from itertools import count
 import numpy as np
 import pytest
 
-from pacer import eventlog, schedule
-from pacer.eventlog import Event, Kind
-from pacer.units import MS, US
+from pacer.abi import eventlog
+from pacer.config import schedule
+from pacer.abi.eventlog import Event, Kind
+from pacer.base.units import MS, US
 
 PAYLOAD = schedule.payload_bytes()
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import player, video
-from support.data import data_path
+from pacer.lab import player, video
+from pacer.lab.data import data_path
 
 
 def test_the_player_sees_a_stall():

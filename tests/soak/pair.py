@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from support.relay import FaultyRelay
-from support.servers import free_ports, tcp_server
-from support.tunnel import connect, make_key, serve
+from pacer.lab.faults import FaultyRelay
+from pacer.lab.servers import free_ports, tcp_server
+from pacer.lab.tunnel import connect, make_key, serve
 
 from . import traffic
 

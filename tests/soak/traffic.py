@@ -10,8 +10,8 @@ import time
 from contextlib import suppress
 
 import pacer
-from support.servers import dial, read_exactly
-from support.traffic import noise
+from pacer.lab.servers import dial, read_exactly
+from pacer.lab.traffic import noise
 
 REQUEST = struct.Struct("<QII")  # a seed, then the sizes of the request and of its reply
 GOODBYE = REQUEST.pack(0, 0, 0)

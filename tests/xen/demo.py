@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from support.tunnel import make_key
+from pacer.lab.tunnel import make_key
 from xen.rig import (
     HYPACE,
     LARGE,

@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 import dpkt
 
-from pacer import abi, schedule
-from support.relay import FaultyRelay
-from support.servers import PYTHON_DOCS
-from support.traffic import curl
-from support.tunnel import connect
+from pacer import abi
+from pacer.config import schedule
+from pacer.lab.faults import FaultyRelay
+from pacer.lab.servers import PYTHON_DOCS
+from pacer.lab.traffic import curl
+from pacer.lab.tunnel import connect
 from vm import GUEST_ADDRESS, HOST_ADDRESS, Image, Kernel
 from vm.shell import PATIENCE
 from vm.xen import NIC, add_xen_program, boot_xen

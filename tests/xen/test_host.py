@@ -12,9 +12,11 @@ from threading import Event
 
 import pytest
 
-from pacer import abi, counters, keys
-from support import servers, tunnel
-from support.traffic import noise
+from pacer import abi
+from pacer.abi import counters
+from pacer.config import keys
+from pacer.lab import servers, tunnel
+from pacer.lab.traffic import noise
 from vm import HOST_ADDRESS
 from vm.xen import NIC
 from xen.rig import (

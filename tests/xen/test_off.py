@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from support import tunnel
+from pacer.lab import tunnel
 from vm import Image, Kernel, Machine
 from vm.xen import NIC, qemu_arguments
 from xen.rig import BUILD, XEN, boot_host, hypace_lines, until

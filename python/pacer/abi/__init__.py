@@ -1,0 +1,240 @@
+"""ctypes copies of control.h and guest.h, which document them. A test compares the two.
+
+A struct `pacer_foo_bar` is `FooBar` here, and `PACER_FOO` is `FOO`, or `Foo.BAR` in an enum.
+"""
+
+from ctypes import Structure, c_char, c_int32, c_uint8, c_uint32, c_uint64
+from enum import IntEnum, IntFlag
+from typing import Any
+
+from ..base.address import Packed
+
+ABI_VERSION = 1
+KEY_BYTES = 32
+BLOCK = 4096
+CELL_MIN = 256
+CELL_STOCK = 1440
+CELL_MAX = 8952
+CELL_OVERHEAD = 72
+SHORT_CELL = 128
+PART_BYTES_MAX = 48 << 20
+PART_SLACK = 4 * BLOCK
+TUNNELS_MAX = 16384
+FLOWS_MAX = 65536
+CLASSES_MAX = 1 << 20
+BLOCKS_MIN = 64
+BLOCKS_MAX = 1 << 20
+IN_FLIGHT_MAX = 1 << 20
+CELLS_PER_EPOCH_MAX = 4096
+SHAPES_MAX = 16
+ENDPOINTS_MAX = 16
+SERVICES_MAX = 256
+TIME_US_MAX = 60_000_000
+SHAPE_LEARN = 1
+SHAPE_RESET = 2
+CLASSES_PER_COMMAND = 62
+COMMAND_BYTES = 1024
+PATH_BYTES = 108
+NAME_BYTES = 64
+BACKEND_PROXY = 1
+
+
+class Result(IntEnum):
+    OK = 0
+    BAD_VERSION = 1
+    BAD_COMMAND = 2
+    BAD_VALUE = 3
+    TOO_MANY = 4
+    TOO_LARGE = 5
+    KEY_IN_USE = 6
+    OVERSUBSCRIBED = 7
+    HOST_ERROR = 8
+
+
+class Op(IntEnum):
+    BEGIN = 1
+    SHAPE = 2
+    CLASSES = 3
+    COMMIT = 4
+    PEER = 5
+    STOP = 6
+    COUNTERS = 7
+    TUNNEL = 8
+    BIND = 64
+    HOST = 65
+    ATTACH = 128
+    LISTEN = 129
+    UNLISTEN = 130
+    BACKEND = 131
+    UNBACKEND = 132
+    LOG = 133
+    STATUS = 134
+
+
+class Mode(IntEnum):
+    NONE = 0
+    EXCHANGES = 1
+    COVER = 2
+
+
+class Role(IntEnum):
+    NONE = 0
+    CLIENT = 1
+    SERVER = 2
+
+
+class State(IntEnum):
+    UNUSED = 0
+    DOWN = 1
+    JOINING = 2
+    UP = 3
+    SILENT = 4
+
+
+class Refusal(IntEnum):
+    NONE = 0
+    CELL = 1
+    PART = 2
+    RATE = 3
+    MEMORY = 4
+    TERMS = 5
+
+
+class Host(IntFlag):
+    XEN = 1
+    DEDICATED = 2
+    REALTIME = 4
+    PINNED = 8
+    GSO = 16
+    GRO = 32
+    EXPORTS_KEYS = 64
+
+
+class Link(IntEnum):
+    NONE = 0
+    HYPACED = 1
+    XEN = 2
+
+
+class Guest(IntFlag):
+    KERNEL = 1
+    LINKED = 2
+    PRIORITY = 4
+    LOGGING = 8
+
+
+def _all(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+Address = Packed
+
+
+class Limits(Structure):
+    _fields_ = _all(
+        c_uint32,
+        "version cell cells_per_epoch tunnels flows classes tx_blocks rx_blocks in_flight reserved",
+    )
+
+
+class Timing(Structure):
+    _fields_ = _all(c_uint32, "request_cells decide_us delay_us cells spacing_ns")
+
+
+class Shape(Structure):
+    _fields_ = [
+        *_all(c_uint32, "mode flags grid_us max_part"),
+        *_all(Timing, "first usual"),
+        *_all(c_uint32, "down_ns up_ns burst_us"),
+    ]
+
+
+class Class(Structure):
+    _fields_ = _all(c_uint32, "id delay_us cells spacing_ns")
+
+
+class Classes(Structure):
+    _fields_ = [*_all(c_uint32, "count reserved"), ("entries", Class * CLASSES_PER_COMMAND)]
+
+
+class Peer(Structure):
+    _fields_ = [
+        *_all(c_uint32, "tunnel role"),
+        ("key", c_uint8 * KEY_BYTES),
+        *_all(c_uint32, "timeout_ms shape endpoint"),
+        ("server", Address),
+        *_all(c_uint32, "keepalive_ms rekey_log2 max_part_cells min_spacing_ns"),
+    ]
+
+
+class TunnelStatus(Structure):
+    _fields_ = [
+        *_all(c_uint32, "tunnel role state refusal"),
+        ("peer", Address),
+        *_all(c_uint32, "unanswered_hellos cell mode flags grid_us request_cells part_cells"),
+        *_all(c_uint32, "spacing_ns down_ns up_ns burst_us rtt_us window flows"),
+        *_all(c_uint64, "cells_sent cells_received bytes_sent bytes_received padding_sent"),
+    ]
+
+
+class Counters(Structure):
+    _fields_ = [
+        ("open_room", c_uint64 * 64),
+        ("secret_room", c_uint64 * 48),
+        ("rx_blocks_used", c_uint64),
+    ]
+
+
+class Bind(Structure):
+    _fields_ = [("endpoint", c_uint32), ("address", Address)]
+
+
+class HostStatus(Structure):
+    _fields_ = [
+        *_all(c_uint32, "flags cpu"),
+        *_all(c_uint64, "epoch_ns guard_ns guard_cap_ns send_errors last_send_errno"),
+    ]
+
+
+class GuestAttach(Structure):
+    _fields_ = [
+        ("limits", Limits),
+        ("link", c_uint32),
+        ("path", c_char * PATH_BYTES),
+        ("fd", c_int32),
+        ("core", c_uint32),
+        *_all(c_uint64, "memory_left flows_left cells_per_epoch_left memory"),
+        *_all(c_int32, "region_fd bell_fd"),
+    ]
+
+
+class Listen(Structure):
+    _fields_ = [*_all(c_uint32, "tunnel service"), ("address", Address)]
+
+
+class Backend(Structure):
+    _fields_ = [
+        *_all(c_uint32, "tunnel service"),
+        *_all(Address, "address source client"),
+        ("flags", c_uint32),
+        ("name", c_char * NAME_BYTES),
+    ]
+
+
+class Log(Structure):
+    _fields_ = [("fd", c_int32)]
+
+
+class GuestStatus(Structure):
+    _fields_ = [
+        *_all(c_uint32, "flags link sockets tx_blocks_used log_errno"),
+        ("reserved", c_uint32 * 3),
+        ("counters_room", c_uint64 * 32),
+    ]
+
+
+class Command(Structure):
+    _fields_ = [
+        *_all(c_uint32, "version op result host_errno"),
+        ("body", c_uint8 * (COMMAND_BYTES - 16)),
+    ]

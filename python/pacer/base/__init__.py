@@ -1,0 +1,1 @@
+"""What all of Pacer stands on: errors, units, addresses, logging and text files."""

@@ -1,0 +1,98 @@
+"""An IP address and a port, as text and in the control ABI."""
+
+import re
+import socket
+from ctypes import Structure, c_uint8, c_uint16, c_uint32
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import NamedTuple
+
+_MAPPED = bytes(10) + b"\xff\xff"
+
+
+def split(text: str, stock_port: int | None = None) -> tuple[str, int]:
+    """Return the host and port of HOST:PORT or [HOST]:PORT."""
+    match = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:\[\]\s/]+))(?::([0-9]{1,5}))?", text.strip())
+    port = int(match[3]) if match and match[3] else stock_port
+    if not match or port is None or port > 65535:
+        raise ValueError(f"{text!r} is not an address; write as 127.0.0.1:4500 or [::1]:4500")
+    return match[1] or match[2], port
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class Packed(Structure):
+    """control.h's struct pacer_address."""
+
+    _fields_ = [
+        ("ip", c_uint8 * 16),
+        ("scope", c_uint32),
+        ("port", c_uint16),
+        ("reserved", c_uint16),
+    ]
+
+
+class Address(NamedTuple):
+    ip: IPv4Address | IPv6Address
+    port: int = 0
+    scope: int = 0
+
+    def __str__(self) -> str:
+        return join(f"{self.ip}%{self.scope}" if self.scope else str(self.ip), self.port)
+
+    @property
+    def family(self) -> socket.AddressFamily:
+        return socket.AF_INET if self.ip.version == 4 else socket.AF_INET6
+
+    @property
+    def sockaddr(self) -> tuple[str, int] | tuple[str, int, int, int]:
+        if self.ip.version == 4:
+            return str(self.ip), self.port
+        return str(self.ip), self.port, 0, self.scope
+
+    def pack(self) -> Packed:
+        return Packed(tuple((_MAPPED + self.ip.packed)[-16:]), self.scope, self.port)
+
+    @classmethod
+    def unpack(cls, packed: Packed) -> "Address":
+        ip = IPv6Address(bytes(packed.ip))
+        return cls(ip.ipv4_mapped or ip, packed.port, packed.scope)
+
+
+LOOPBACK = Address(IPv4Address("127.0.0.1"))
+
+
+def parse_local(text: str) -> Address:
+    """To listen at: port 0 means any. A name is resolved now, to IPv4 if it can be."""
+    host, port = split(text)
+    try:
+        found = socket.getaddrinfo(host if not host.isascii() else host.encode(), port)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "not a host name")
+        raise ValueError(f"can't resolve {host!r} ({reason}); check it, or give an IP") from None
+    sockaddr = min(found, key=lambda entry: entry[0] != socket.AF_INET)[4]
+    scope = sockaddr[3] if len(sockaddr) == 4 else 0
+    return Address(ip_address(str(sockaddr[0]).partition("%")[0]), port, scope)
+
+
+def parse_remote(text: str) -> Address:
+    address = parse_local(text)
+    if not address.port or address.ip.is_unspecified:
+        raise ValueError(f"{text!r} can't be called; give one host, and a port other than 0")
+    return address
+
+
+def parse_name(text: str) -> str:
+    """A name that a server publishes, as HOST:PORT in one spelling. The stock port is 443."""
+    host, port = split(text, 443)
+    try:
+        host = str(ip_address(host))
+    except ValueError:
+        try:
+            host = host.removesuffix(".").encode("idna").decode().lower()
+        except UnicodeError:
+            host = ""
+        if not re.fullmatch(r"[a-z0-9_.-]{1,253}", host):
+            raise ValueError(f"{text!r} is not a host name; write as www.example.org:443") from None
+    return join(host, port)

@@ -1,0 +1,54 @@
+"""pacer connect"""
+
+import argparse
+from pathlib import Path
+
+from ..config import settings
+from ..runtime import supervisor
+from ..base.address import parse_local, parse_remote
+from ..config import Config, Key, Server
+from ..base.errors import InputError
+from ..config.settings import Engine, Terms
+from ..base.units import argument
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--peer",
+        type=argument(parse_remote),
+        required=True,
+        metavar="ADDRESS",
+        help="the server's UDP address. The tunnel takes its shape from the server",
+    )
+    parser.add_argument("--key", type=Path, required=True, metavar="FILE", help="this client's key")
+    parser.add_argument(
+        "--local",
+        type=argument(parse_local),
+        metavar="ADDRESS",
+        help="TCP connections to this address go through the tunnel",
+    )
+    parser.add_argument(
+        "--proxy",
+        type=argument(parse_local),
+        metavar="ADDRESS",
+        help="an HTTP CONNECT and SOCKS5 proxy to the names that the server publishes",
+    )
+    parser.add_argument(
+        "--log", type=Path, metavar="FILE", help="append events for `pacer profile`"
+    )
+    settings.add_flags(parser, Terms, "tunnel")
+    settings.add_flags(parser, Engine, "engine")
+
+
+def configure(args: argparse.Namespace) -> Config:
+    if not args.local and not args.proxy:
+        raise InputError("connect needs a listener; add --local 127.0.0.1:9000, or --proxy")
+    local = {0: args.local} if args.local else {}
+    terms = settings.from_flags(args, Terms)
+    server = Server(str(args.peer), Key.load(args.key), args.peer, local, args.proxy, terms)
+    engine = settings.from_flags(args, Engine)
+    return Config("connect", engine, log=args.log, servers=(server,)).checked()
+
+
+def run(args: argparse.Namespace) -> int:
+    return supervisor.run("connect", lambda: configure(args))

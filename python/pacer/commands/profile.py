@@ -1,0 +1,140 @@
+"""`pacer profile`: fits schedules to event logs."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from ..config import schedule
+from ..base import units
+from ..base.errors import EXIT_DONE, InputError
+from ..profpace import fit, samples
+from ..profpace.report import percent
+from ..config.schedule import Schedule
+from ..base.units import format_time
+
+NAMED = 8  # classes in a warning
+
+
+def _rate(text: str) -> float:
+    try:
+        rate = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        rate = 0
+    if not 1e-9 <= rate < 0.5:
+        raise ValueError(f"{text!r} is not a share below 50%; write it like 0.1% or 0.001")
+    return rate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, time = parser.add_argument, units.argument(units.parse_time)
+    add("logs", type=Path, nargs="+", metavar="LOG", help="a server's logs, and any of clients")
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="the site.toml to write")
+    add(
+        "--base",
+        type=Path,
+        metavar="FILE",
+        help="start from this one (default: FILE, if it exists)",
+    )
+    add(
+        "--miss-rate",
+        type=units.argument(_rate),
+        metavar="SHARE",
+        help="the share of exchanges that may miss, such as 0.1%% (default: the paper's rule)",
+    )
+    add("--rate", type=units.argument(units.parse_rate), help="the fastest that a reply may go")
+    add("--slack", type=time, default="2ms", help="added to each time limit (default: 2ms)")
+    add(
+        "--think", type=time, default="100ms", help="longer pauses are no reaction (default: 100ms)"
+    )
+    add("--json", action="store_true", help="print the result as JSON")
+
+
+def _name(group: int) -> str:
+    return {fit.FIRST: "first", fit.DEFAULT: "default"}.get(group, str(group))
+
+
+def _warnings(
+    found: samples.Samples, counts: dict[int, int], site: Schedule, enough: int
+) -> Iterator[str]:
+    few = [group for group in sorted({*counts, *site.classes}) if counts.get(group, 0) < enough]
+    if few:
+        named = ", ".join(f"{_name(group)} has {counts.get(group, 0)}" for group in few[:NAMED])
+        more = f", and {len(few) - NAMED:,} more have too few" if len(few) > NAMED else ""
+        yield f"too few samples: a class needs {enough:,}, but {named}{more}; log more traffic"
+    if not site.classes:
+        yield "no exchange had an indicator, so every reply is padded to the largest"
+    if not len(found.reactions):
+        yield f"grid stays {format_time(site.grid_ns)}; to fit it, add a log of `pacer connect`"
+    elif len(found.reactions) < enough:
+        yield f"too few samples: grid needs {enough:,} reactions, but has {len(found.reactions)}"
+    if found.dropped:
+        yield f"the logs lack {found.dropped:,} events; the exchanges around them were left out"
+
+
+def _describe(site: Schedule, counts: dict[int, int], prediction: fit.Prediction | None) -> None:
+    print(f"grid {format_time(site.grid_ns)}, decide {format_time(site.default.decide_ns)}")
+    print(f"{'class':>8} {'samples':>8} {'delay':>8} {'cells':>6} {'spacing':>8}")
+    for group in sorted(sorted(counts, key=counts.__getitem__)[-20:]):
+        reply = fit.reply_of(site, group)
+        print(
+            f"{_name(group):>8} {counts[group]:>8} {format_time(reply.delay_ns):>8} "
+            f"{reply.cells:>6} {format_time(reply.spacing_ns):>8}"
+        )
+    if prediction:
+        print(
+            f"Predicted from {prediction.exchanges:,} held-out exchanges:\n"
+            f"  padding  {percent(prediction.padding)} of the replies' bytes\n"
+            f"  latency  {format_time(prediction.median_ns)} median, "
+            f"{format_time(prediction.p99_ns)} at the 99th percentile, plus a round trip\n"
+            f"  misses   {percent(prediction.misses)} (late indicators "
+            f"{percent(prediction.late_indicators)}, overflows {percent(prediction.overflows)})"
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    found = samples.read(args.logs, args.think)
+    groups, sizes = np.unique(fit.groups(found), return_counts=True)
+    counts = dict(zip(groups.tolist(), sizes.tolist(), strict=True))
+    if not counts:
+        why = "cover has no exchanges" if found.covered else "no server finished an exchange"
+        raise InputError(
+            f"{', '.join(map(str, args.logs))}: {why}; "
+            "send some requests through `pacer serve --learn --log FILE`"
+        )
+    start = args.base or (args.output if args.output.exists() else None)
+    base = schedule.load(start) if start else Schedule(cell=found.cell)
+    spacing = (
+        -(-base.cell * 8 * units.SECOND // args.rate) if args.rate else base.default.spacing_ns
+    )
+    goal = fit.Goal(args.miss_rate, args.slack, spacing)
+
+    tested = fit.held_out(found)
+    prediction = None
+    if tested.any() and not tested.all():
+        prediction = fit.predict(found, tested, fit.fit(found, ~tested, base, goal), args.slack)
+    site = fit.fit(found, np.ones_like(tested), base, goal)
+    aim = f"a miss rate of {percent(args.miss_rate)}" if args.miss_rate else "the paper's rule"
+    schedule.dump(
+        site, args.output, f"Fitted by `pacer profile` to {len(tested):,} exchanges, for {aim}."
+    )
+
+    warnings = list(_warnings(found, counts, site, goal.enough))
+    if args.json:
+        result = {
+            "format": 1,
+            "samples": {_name(group): count for group, count in counts.items()},
+            "prediction": asdict(prediction) if prediction else None,
+            "warnings": warnings,
+        }
+        print(json.dumps(result, indent=2))
+    else:
+        _describe(site, counts, prediction)
+        print(f"Wrote {args.output}.")
+    for warning in warnings:
+        print(f"pacer: warning: {warning}", file=sys.stderr)
+    return EXIT_DONE

@@ -1,0 +1,138 @@
+"""pacer serve"""
+
+import argparse
+import re
+from pathlib import Path
+
+from .. import abi
+from ..config import schedule, settings, shape
+from ..runtime import supervisor
+from ..base.address import Address, parse_local, parse_name, parse_remote
+from ..config import Client, Config, Key, Service
+from ..base.errors import InputError
+from ..config.settings import Engine
+from ..base.units import argument, parse_rate
+
+
+def _parse_publication(text: str) -> tuple[str, Address | None]:
+    name, equals, address = text.partition("=")
+    return parse_name(name), parse_remote(address) if equals else None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen",
+        type=argument(parse_local),
+        action="append",
+        required=True,
+        metavar="ADDRESS",
+        help="the UDP address for tunnels, as in 0.0.0.0:4500. May be repeated",
+    )
+    parser.add_argument(
+        "--to",
+        type=argument(parse_remote),
+        required=True,
+        metavar="ADDRESS",
+        help="the TCP server that flows go to",
+    )
+    parser.add_argument(
+        "--key",
+        type=Path,
+        action="append",
+        required=True,
+        metavar="FILE",
+        help="a client's key, or a folder with a NAME.key for each. May be repeated",
+    )
+    parser.add_argument(
+        "--log", type=Path, metavar="FILE", help="append events for `pacer profile`"
+    )
+    parser.add_argument(
+        "--publish",
+        type=argument(_parse_publication),
+        action="append",
+        default=[],
+        metavar="NAME[:PORT][=ADDRESS]",
+        help="let clients' proxies reach --to, or ADDRESS, by this name. May be repeated",
+    )
+    parser.add_argument(
+        "--proxy-protocol",
+        action="store_true",
+        help="begin each connection with a PROXY v2 header that names the client",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=argument(settings.parse_timeout),
+        metavar="TIME",
+        help=settings.TIMEOUT_HELP,
+    )
+
+    group = parser.add_argument_group("shape")
+    one = group.add_mutually_exclusive_group(required=True)
+    one.add_argument("--schedules", type=Path, metavar="FILE", help="exchanges, by this schedule")
+    one.add_argument("--learn", action="store_true", help="hide nothing, to record an event log")
+    rate = argument(parse_rate)
+    one.add_argument("--cover", type=rate, metavar="RATE", help="a constant rate, as in 20mbit")
+    group.add_argument(
+        "--cover-up", type=rate, metavar="RATE", help="from each client (default: as --cover)"
+    )
+    group.add_argument(
+        "--burst",
+        type=argument(shape.parse_burst),
+        metavar="TIME",
+        help="send cover only when there is traffic, in steps of this length",
+    )
+    settings.add_flags(parser, Engine, "engine")
+
+
+def _shape(args: argparse.Namespace) -> shape.Shape:
+    if args.cover:
+        return shape.Cover(args.cover, args.cover_up or args.cover, args.burst or 0)
+    if args.cover_up or args.burst:
+        raise InputError("--cover-up and --burst belong with --cover; remove them")
+    if args.learn:
+        return shape.learning(args.cell or abi.CELL_STOCK)
+    return shape.Exchanges(schedule.load(args.schedules))
+
+
+def _services(args: argparse.Namespace) -> dict[int, Service]:
+    names: dict[Address, list[str]] = {args.to: []}
+    for name, address in args.publish:
+        names.setdefault(address or args.to, []).append(name)
+    return {
+        number: Service(to, tuple(published), args.proxy_protocol)
+        for number, (to, published) in enumerate(names.items())
+    }
+
+
+def _key_files(paths: list[Path]) -> dict[str, Path]:
+    """By the client's name, which comes from the file's."""
+    files: dict[str, Path] = {}
+    for given in paths:
+        for path in sorted(given.glob("*.key")) if given.is_dir() else [given]:
+            name = stem = re.sub(r"[^A-Za-z0-9_.@-]", "_", path.stem)[:56]
+            for number in range(2, len(files) + 3):
+                if name not in files:
+                    break
+                name = f"{stem}-{number}"
+            files[name] = path
+    return files
+
+
+def configure(args: argparse.Namespace) -> Config:
+    name, services = str(args.schedules or "the server"), _services(args)
+    return Config(
+        "serve",
+        settings.from_flags(args, Engine),
+        tuple(args.listen),
+        args.log,
+        {name: _shape(args)},
+        services,
+        tuple(
+            Client(client, Key.load(path), name, tuple(services), timeout=args.timeout)
+            for client, path in _key_files(args.key).items()
+        ),
+    ).checked()
+
+
+def run(args: argparse.Namespace) -> int:
+    return supervisor.run("serve", lambda: configure(args))

@@ -1,0 +1,101 @@
+"""pacer status"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from ..abi import counters
+from ..runtime import instances
+from ..base.errors import EXIT_DONE, EXIT_FAILED
+from ..base.log import say
+from ..base.units import format_size, format_time
+
+MASKING = {
+    "dedicated": "holds: the engine has a CPU to itself",
+    "best-effort": "best effort: the engine shares its CPU",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pids", type=int, nargs="*", metavar="PID", help="(default: all of yours)")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print all of it as JSON")
+    form.add_argument(
+        "--prometheus",
+        choices=("public", "secret"),
+        help="print metrics: those that a provider may see, or all",
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="also fail on a departure in the last minute"
+    )
+    parser.epilog = "Exits with 1 if nothing runs, or a tunnel to a server is not up."
+
+
+def _tunnel_lines(tunnel: dict[str, Any]) -> Iterator[str]:
+    title = f"tunnel {'from' if tunnel['role'] == 'server' else 'to'} {tunnel['name']}"
+    if tunnel["state"] in ("up", "silent"):
+        yield f"{title}: {tunnel['state']}, {tunnel['shape']}"
+        trip = f"round trip {tunnel['rtt_us'] / 1000:.1f}ms"
+        yield f"  peer {tunnel['peer']}, {trip}, open flows: {tunnel['flows']}"
+    else:
+        yield f"{title}: {tunnel['state']}"
+    if "source" in tunnel:
+        yield f"  servers on this machine see it as {tunnel['source']}"
+    for service, address in tunnel.get("local", {}).items():
+        yield f"  service {service} at {address}"
+    if "proxy" in tunnel:
+        names = ", ".join(map(ascii, tunnel["names"])).replace("'", "")
+        yield f"  proxy at {tunnel['proxy']} for {names or 'no names'}"
+    if tunnel["cells_sent"]:
+        sent, padding = tunnel["bytes_sent"], tunnel["padding_sent"]
+        share = padding / max(1, sent + padding)
+        yield (
+            f"  received {format_size(tunnel['bytes_received'])}, sent {format_size(sent)} "
+            f"and {format_size(padding)} of padding ({share:.0%})"
+        )
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    engine = report["engine"]
+    times = f"epoch {format_time(engine['epoch_ns'])}, guard {format_time(engine['guard_ns'])}"
+    yield f"engine: {engine['hypace']} with {engine['gpace']}, {times}"
+    yield f"masking of single packets {MASKING[engine['masking']]}"
+    if report["listen"]:
+        yield f"listening at {', '.join(report['listen'])}"
+    for tunnel in report["tunnels"]:
+        yield from _tunnel_lines(tunnel)
+    departures = {name: count for name, count in report["departures"].items() if count}
+    yield "departures:" if departures else "departures: none"
+    texts = {counter.name: counter.help for counter in counters.DEPARTURES}
+    for name, count in departures.items():
+        recent = " (the last within a minute)" if name in report["recent_departures"] else ""
+        yield f"  {count:>8,} {name}{recent}: {texts.get(name, '')}"
+    for problem in report["problems"]:
+        yield from f"problem: {problem}".split("\n")
+
+
+def run(args: argparse.Namespace) -> int:
+    answers = instances.ask_all(args.pids, "status")
+    reports = [answer for answer in answers.values() if "error" not in answer]
+    if not answers:
+        say(instances.NONE_RUNNING)
+    for pid, answer in answers.items():
+        if "error" in answer:
+            say(f"process {pid}: {answer['error']}")
+    healthy = 0 < len(reports) == len(answers) and not any(
+        report["problems"] or (args.strict and report["recent_departures"]) for report in reports
+    )
+
+    if args.json:
+        whole = {"format": instances.FORMAT, "healthy": healthy, "instances": reports}
+        print(json.dumps(whole, indent=2))
+    elif args.prometheus:
+        from ..runtime import metrics
+
+        print(metrics.render(reports, args.prometheus == "secret", by_pid=True), end="")
+    else:
+        for report in reports:
+            print(f"pacer {report['command']}, process {report['pid']}")
+            print("".join(f"  {line}\n" for line in _lines(report)))
+    return EXIT_DONE if healthy else EXIT_FAILED

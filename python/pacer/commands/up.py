@@ -1,0 +1,32 @@
+"""pacer up"""
+
+import argparse
+from pathlib import Path
+
+from ..runtime import engine as backend, limits, supervisor
+from .. import config
+from ..base.errors import EXIT_DONE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", type=Path, metavar="pacer.toml")
+    parser.add_argument(
+        "--check", action="store_true", help="read it and the files that it names, and stop"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.check:
+        return supervisor.run("up", lambda: config.load(args.config))
+    loaded = config.load(args.config)
+    epoch_ns = loaded.engine.epoch or backend.STOCK_EPOCH_NS
+    limits.check(loaded, limits.size(loaded, epoch_ns, not loaded.engine.hypaced), epoch_ns)
+    for address in loaded.listen:
+        print(f"listen at {address}")
+    for client in loaded.clients:
+        backends = ", ".join(str(loaded.services[number].to) for number in client.services)
+        print(f"client {client.name}: shape {client.shape}, to {backends or 'nothing'}")
+    for server in loaded.servers:
+        local = ", ".join(map(str, filter(None, [*server.local.values(), server.proxy])))
+        print(f"server {server.name}: at {server.peer}, from {local}")
+    return EXIT_DONE

@@ -1,0 +1,244 @@
+"""What one tenant runs, and pacer.toml, which says it. Flags build the same model."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from pathlib import Path
+
+from .. import abi
+from . import keys, schedule, settings, shape
+from ..base import textfile
+from ..base.address import Address, parse_local, parse_name, parse_remote
+from ..base.errors import InputError
+from .settings import Engine, Terms
+from .shape import Cover, Exchanges, Shape
+from ..base.textfile import Table
+from ..base.units import parse_rate, whole
+
+FORMAT = 1
+DIRECTORY_SERVICE = abi.SERVICES_MAX - 1  # lists the published names; see directory.py
+MAX_NAMES = 256
+# The other endpoints are a client's: for IPv4 and IPv6, on loopback and off it.
+MAX_LISTEN = abi.ENDPOINTS_MAX - 4
+
+
+@dataclass(frozen=True)
+class Key:
+    path: Path = field(compare=False)
+    secret: bytes = field(repr=False)
+
+    @classmethod
+    def load(cls, path: Path) -> "Key":
+        return cls(path, keys.load(path))
+
+
+@dataclass(frozen=True)
+class Service:
+    """A backend of ours."""
+
+    to: Address
+    names: tuple[str, ...] = ()
+    proxy_protocol: bool = False
+
+
+@dataclass(frozen=True)
+class Client:
+    """A peer that calls us."""
+
+    name: str
+    key: Key
+    shape: str
+    services: tuple[int, ...]
+    source: Address | None = None
+    timeout: int | None = None
+
+
+@dataclass(frozen=True)
+class Server:
+    """A peer that we call."""
+
+    name: str
+    key: Key
+    peer: Address
+    local: Mapping[int, Address]  # by service
+    proxy: Address | None = None
+    terms: Terms = Terms()
+
+
+Peer = Client | Server
+
+
+@dataclass(frozen=True)
+class Config:
+    origin: str  # for messages: the file, or the command
+    engine: Engine = Engine()
+    listen: tuple[Address, ...] = ()
+    log: Path | None = None
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    services: Mapping[int, Service] = field(default_factory=dict)
+    clients: tuple[Client, ...] = ()
+    servers: tuple[Server, ...] = ()
+    server_cell: int = abi.CELL_STOCK  # what a client has learned from its server
+
+    @property
+    def peers(self) -> tuple[Peer, ...]:
+        return self.clients + self.servers
+
+    @property
+    def schedules(self) -> list[schedule.Schedule]:
+        return [s.schedule for s in self.shapes.values() if isinstance(s, Exchanges)]
+
+    @property
+    def cell(self) -> int:
+        return self.engine.cell or next((s.cell for s in self.schedules), self.server_cell)
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.origin}: {message}")
+
+    def checked(self) -> "Config":
+        """Refuse what no single key or flag shows to be wrong."""
+        names = [name for service in self.services.values() for name in service.names]
+        for count, limit, what in (
+            (len(self.listen), MAX_LISTEN, "addresses to listen at"),
+            (len(self.shapes), abi.SHAPES_MAX, "shapes"),
+            (len(self.services), DIRECTORY_SERVICE, "services"),
+            (len(names), MAX_NAMES, "published names"),
+            (len(self.peers), abi.TUNNELS_MAX, "peers"),
+            (sum(len(s.classes) for s in self.schedules), abi.CLASSES_MAX, "classes"),
+        ):
+            if count > limit:
+                raise self.error(f"{count:,} {what} are past the limit of {limit:,}; use fewer")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise self.error(f"{twice[0]} is published twice; give it to one service")
+        self._check_shapes()
+        self._check_peers()
+        return self
+
+    def _check_shapes(self) -> None:
+        for name, each in self.shapes.items():
+            if isinstance(each, Cover):
+                try:
+                    shape.check_rate(min(each.down, each.up), self.cell)
+                except ValueError as error:
+                    raise self.error(str(error)) from None
+            elif not each.learn and each.schedule.cell != self.cell:
+                raise self.error(
+                    f"the schedule of {name} counts cells of {each.schedule.cell} bytes, and the "
+                    f"tunnel's have {self.cell}; set cell = {self.cell} in the schedule, and check "
+                    "that each class still holds its largest reply"
+                )
+
+    def _check_peers(self) -> None:
+        owners: dict[bytes, Key] = {}
+        for key in (peer.key for peer in self.peers):
+            if key.secret in owners:
+                raise self.error(
+                    f"{owners[key.secret].path} and {key.path} hold the same key, and a key has "
+                    "one tunnel at a time; make one for each peer with `pacer genkey`"
+                )
+            owners[key.secret] = key
+        taken: set[Address] = set()
+        for server in self.servers:
+            for address in filter(None, [*server.local.values(), server.proxy]):
+                if address.port and address in taken:
+                    raise self.error(f"{address} has two listeners; give each its own port")
+                taken.add(address)
+
+
+def parse_peer_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,62}", text):
+        raise ValueError(f"{text!r} can't name a peer; use up to 63 letters, digits and _ . @ -")
+    return text
+
+
+def load(path: Path) -> Config:
+    top = textfile.read_toml(path)
+    top.check_format(FORMAT)
+    top.allow(("format", "listen", "log", "engine", "shape", "service", "client", "server"))
+    top.table("engine").allow(settings.names(Engine))
+    engine = settings.from_table(top.table("engine"), Engine)
+    listen = tuple(top.each("listen", parse_local))
+    shapes = {name.lower(): _shape(table, engine) for name, table in top.tables("shape")}
+    services = {_number(table, None): _service(table) for _, table in top.tables("service")}
+    clients = tuple(_client(table, shapes, services) for _, table in top.tables("client"))
+    servers = tuple(_server(table) for _, table in top.tables("server"))
+    if not listen and (clients or not servers):
+        raise top.error(None, 'add listen = "0.0.0.0:4500" to serve, or [server.NAME] to connect')
+    if listen and not (shapes and services):
+        raise top.error("listen", "needs a [shape.NAME] and a [service.0]; add them")
+    log = top.get("log", top.file)
+    return Config(str(path), engine, listen, log, shapes, services, clients, servers).checked()
+
+
+def _name(table: Table) -> str:
+    try:
+        return parse_peer_name(table.where[-1])
+    except ValueError as error:
+        raise table.error(None, str(error)) from None
+
+
+def _number(table: Table, key: str | None) -> int:
+    """A service's number, which is a key of the table or else its name."""
+    text = key or table.where[-1]
+    if not re.fullmatch("0|[1-9][0-9]{0,2}", text) or int(text) >= DIRECTORY_SERVICE:
+        raise table.error(key, f"needs a service's number, from 0 to {DIRECTORY_SERVICE - 1}")
+    return int(text)
+
+
+def _shape(table: Table, engine: Engine) -> Shape:
+    table.allow(("schedules", "learn", "cover", "cover_up", "burst"))
+    schedules, rate = table.get("schedules", table.file), table.get("cover", parse_rate)
+    if [bool(schedules), bool(rate), table.flag("learn")].count(True) != 1:
+        raise table.error(None, "needs exactly one of schedules, cover and learn = true")
+    if rate:
+        up, burst = table.get("cover_up", parse_rate), table.get("burst", shape.parse_burst)
+        return Cover(rate, up or rate, burst or 0)
+    for key in ("cover_up", "burst"):
+        if key in table:
+            raise table.error(key, "belongs with cover; remove it")
+    if schedules:
+        return Exchanges(schedule.load(schedules))
+    return shape.learning(engine.cell or abi.CELL_STOCK)
+
+
+def _service(table: Table) -> Service:
+    table.allow(("to", "names", "proxy_protocol"))
+    to = table.need("to", parse_remote, "127.0.0.1:8080")
+    return Service(to, tuple(table.each("names", parse_name)), table.flag("proxy_protocol"))
+
+
+def _client(table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]) -> Client:
+    table.allow(("key", "shape", "services", "source", "timeout"))
+    name = _name(table)
+    chosen = table.get("shape", str.lower) or (next(iter(shapes)) if len(shapes) == 1 else "")
+    if chosen not in shapes:
+        raise table.error("shape", f"must name a [shape.NAME]: {', '.join(shapes) or 'add one'}")
+    allowed = table.each("services", whole(0, DIRECTORY_SERVICE - 1))
+    if missing := [number for number in allowed if number not in services]:
+        raise table.error("services", f"has {missing[0]}; add [service.{missing[0]}] or remove it")
+    return Client(
+        name,
+        Key.load(table.need("key", table.file, f"{name}.key")),
+        chosen,
+        tuple(allowed if "services" in table else services),
+        table.get("source", lambda text: Address(ip_address(text.strip()))),
+        table.get("timeout", settings.parse_timeout),
+    )
+
+
+def _server(table: Table) -> Server:
+    table.allow(("peer", "key", "local", "proxy", *settings.names(Terms)))
+    name = _name(table)
+    local = {}
+    if table.is_table("local"):
+        each = table.table("local")
+        local = {_number(each, key): each.need(key, parse_local, "") for key in each}
+    elif address := table.get("local", parse_local):
+        local = {0: address}
+    proxy = table.get("proxy", parse_local)
+    if not local and not proxy:
+        raise table.error(None, 'needs a listener; add local = "127.0.0.1:9000", or proxy')
+    peer = table.need("peer", parse_remote, "192.0.2.1:4500")
+    key = Key.load(table.need("key", table.file, f"{name}.key"))
+    return Server(name, key, peer, local, proxy, settings.from_table(table, Terms))

@@ -1,0 +1,221 @@
+"""Schedules: reads, checks and writes site.toml. Times are in nanoseconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+
+from .. import abi
+from ..base import textfile
+from ..base.textfile import Table
+from ..base.units import MS, SECOND, US, format_time, time_within
+
+FORMAT = 1
+MAX_CLASSES = abi.CLASSES_MAX
+MAX_CLASS_ID = 2**32 - 1
+MAX_TIME_NS = abi.TIME_US_MAX * US
+MAX_SPACING_NS = 4 * SECOND
+STOCK = ("lan", "wan", "video")
+OVERFLOWS = ("continue", "reset")
+
+
+def payload_bytes(cell: int = abi.CELL_STOCK) -> int:
+    """The stream bytes that a full cell carries."""
+    return cell - abi.CELL_OVERHEAD
+
+
+def cells_for(stream_bytes: int, cell: int = abi.CELL_STOCK) -> int:
+    """The fewest cells that carry so many bytes, and at least one."""
+    return max(1, -(-stream_bytes // payload_bytes(cell)))
+
+
+def max_cells(cell: int = abi.CELL_STOCK) -> int:
+    """The most cells in one part."""
+    return abi.PART_BYTES_MAX // cell
+
+
+def parse_cell(text: str) -> int:
+    low, high = abi.CELL_MIN, abi.CELL_MAX
+    if not (text.strip().isdecimal() and low <= int(text) <= high and int(text) % 4 == 0):
+        raise ValueError(f"{text!r} is not a cell size; write a multiple of 4, {low} to {high}")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """An exchange for which no indicator comes: [default], or [first]."""
+
+    request_cells: int = 4
+    decide_ns: int = 10 * MS
+    delay_ns: int = 12 * MS
+    cells: int = 4
+    spacing_ns: int = 200 * US
+
+
+@dataclass(frozen=True)
+class Class:
+    """The reply part that an indicator chooses."""
+
+    delay_ns: int
+    cells: int
+    spacing_ns: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    grid_ns: int = 10 * MS
+    default: Timing = Timing()
+    first: Timing | None = None  # None: as default
+    classes: Mapping[int, Class] = field(default_factory=dict)
+    max_part: int = 1024
+    overflow: str = "continue"
+    cell: int = abi.CELL_STOCK  # the size that the counts of cells assume
+
+    @property
+    def opening(self) -> Timing:
+        """The timing of a flow's first exchange."""
+        return self.first or self.default
+
+    def reply(self, class_id: int) -> Class:
+        """The reply part after this indicator. An unknown class gets the default one."""
+        usual = Class(self.default.delay_ns, self.default.cells, self.default.spacing_ns)
+        return self.classes.get(class_id, usual)
+
+    def hasty_classes(self) -> list[int]:
+        """Those whose reply would be due before a first exchange's class is known."""
+        return [n for n, reply in self.classes.items() if reply.delay_ns <= self.opening.decide_ns]
+
+    def capacity(self, class_id: int) -> int:
+        """The stream bytes that the class's reply part carries."""
+        return self.reply(class_id).cells * payload_bytes(self.cell)
+
+
+def load(path: Path) -> Schedule:
+    """Where no file has the name, it may be that of a stock schedule, such as wan."""
+    if path.name in STOCK and not path.exists():
+        path = Path(str(resources.files("pacer") / "schedules" / f"{path.name}.toml"))
+    return _read(textfile.read_toml(path))
+
+
+def loads(text: str, path: Path = Path("site.toml")) -> Schedule:
+    """`path` is for messages."""
+    return _read(textfile.parse_toml(text, path))
+
+
+_REPLY_KEYS = ("delay", "cells", "spacing")
+_TIMING_KEYS = ("request_cells", "decide", *_REPLY_KEYS)
+_SITE_KEYS = ("cell", "max_part", "overflow")
+
+
+def _read(top: Table) -> Schedule:
+    top.check_format(FORMAT)
+    top.allow(("format", *_SITE_KEYS, "default", "first", "class"))
+    if not any(key in top for key in ("format", "default", "first", "class")):
+        raise top.error(None, "holds no schedule; for the stock one, write format = 1")
+    usual = top.table("default")
+    usual.allow(("grid", *_TIMING_KEYS, *_SITE_KEYS))
+
+    def home(key: str) -> Table:
+        if key in top and key in usual:
+            raise usual.error(key, "is also set at the top; remove one of the two")
+        return usual if key in usual else top
+
+    stock = Schedule()
+    cell = home("cell").get("cell", parse_cell) or stock.cell
+    default = _timing(usual, stock.default, cell)
+    first = None
+    if "first" in top:
+        top.table("first").allow(_TIMING_KEYS)
+        first = _timing(top.table("first"), default, cell)
+    return Schedule(
+        grid_ns=_time(usual, "grid", stock.grid_ns, US, MAX_TIME_NS),
+        default=default,
+        first=first,
+        classes=_classes(top, default, cell),
+        max_part=home("max_part").integer("max_part", stock.max_part, 1, max_cells(cell)),
+        overflow=home("overflow").choice("overflow", stock.overflow, OVERFLOWS),
+        cell=cell,
+    )
+
+
+def _time(table: Table, key: str, stock: int, low: int, high: int) -> int:
+    value = table.get(key, time_within(low, high))
+    return stock if value is None else value
+
+
+def _reply(table: Table, base: Timing, decide_ns: int, cell: int) -> Class:
+    delay_ns = _time(table, "delay", base.delay_ns, 0, MAX_TIME_NS)
+    if delay_ns // US <= decide_ns // US:
+        raise table.error(
+            "delay",
+            f"is {format_time(delay_ns)}, which leaves no room after decide "
+            f"({format_time(decide_ns)}); raise delay or lower decide",
+        )
+    cells = table.integer("cells", base.cells, 1, max_cells(cell))
+    return Class(delay_ns, cells, _time(table, "spacing", base.spacing_ns, 1, MAX_SPACING_NS))
+
+
+def _timing(table: Table, base: Timing, cell: int) -> Timing:
+    request_cells = table.integer("request_cells", base.request_cells, 1, max_cells(cell))
+    decide_ns = _time(table, "decide", base.decide_ns, 0, MAX_TIME_NS)
+    reply = _reply(table, base, decide_ns, cell)
+    return Timing(request_cells, decide_ns, reply.delay_ns, reply.cells, reply.spacing_ns)
+
+
+def _classes(top: Table, default: Timing, cell: int) -> dict[int, Class]:
+    classes: dict[int, Class] = {}
+    for name, table in top.tables("class"):
+        if not (name.isdecimal() and len(name) < 20 and 1 <= int(name) <= MAX_CLASS_ID):
+            raise table.error(None, f"needs a number from 1 to {MAX_CLASS_ID}; 0 is [default]")
+        if int(name) in classes:
+            raise table.error(None, "is set twice; remove one of the two")
+        if len(classes) == MAX_CLASSES:
+            raise table.error(None, f"is past the limit of {MAX_CLASSES:,} classes; merge some")
+        table.allow(_REPLY_KEYS)
+        classes[int(name)] = _reply(table, default, default.decide_ns, cell)
+    return classes
+
+
+def _values(part: Timing | Class) -> dict[str, int | str]:
+    values: dict[str, int | str] = {}
+    if isinstance(part, Timing):
+        values = {"request_cells": part.request_cells, "decide": _quoted(part.decide_ns)}
+    reply = _quoted(part.delay_ns), part.cells, _quoted(part.spacing_ns)
+    return values | dict(zip(_REPLY_KEYS, reply, strict=True))
+
+
+def _quoted(ns: int) -> str:
+    return f'"{format_time(ns)}"'
+
+
+def dumps(schedule: Schedule, comment: str = "", notes: Mapping[int, str] | None = None) -> str:
+    """The text of a site.toml. `comment` heads it, and `notes` head their classes."""
+    default = _values(schedule.default)
+
+    def remark(text: str) -> list[str]:
+        lines = text.splitlines()
+        return ["# " + "".join(c if c.isprintable() else "?" for c in line) for line in lines]
+
+    def changes(part: Timing | Class) -> list[str]:
+        # What is left out follows later edits of [default].
+        return [f"{k} = {v}" for k, v in _values(part).items() if k == "cells" or v != default[k]]
+
+    lines = [*remark(comment), f"format = {FORMAT}", f"cell = {schedule.cell}"]
+    lines += [f"max_part = {schedule.max_part}", f'overflow = "{schedule.overflow}"']
+    lines += ["", "[default]", f"grid = {_quoted(schedule.grid_ns)}"]
+    lines += [f"{key} = {value}" for key, value in default.items()]
+    if schedule.first:
+        lines += ["", "[first]", *changes(schedule.first)]
+    for class_id, reply in sorted(schedule.classes.items()):
+        note = remark(notes.get(class_id, "")) if notes else []
+        lines += ["", *note, f"[class.{class_id}]", *changes(reply)]
+    return "\n".join(lines) + "\n"
+
+
+def dump(
+    schedule: Schedule, path: Path, comment: str = "", notes: Mapping[int, str] | None = None
+) -> None:
+    """Write a site.toml, unless load() would refuse it."""
+    text = dumps(schedule, comment, notes)
+    loads(text, path)
+    textfile.write_text(path, text)

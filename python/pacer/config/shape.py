@@ -1,0 +1,91 @@
+"""The shapes that a server imposes on its tunnels, and their form in the control ABI."""
+
+from dataclasses import dataclass
+
+from .. import abi
+from .schedule import MAX_SPACING_NS, MAX_TIME_NS, Schedule, Timing
+from ..base.units import MS, SECOND, US, format_rate, format_time, time_within
+
+parse_burst = time_within(10 * MS, MAX_TIME_NS)
+
+
+def spacing_of(rate: int, cell: int) -> int:
+    """Rates count the cells' own bits, without the UDP and IP headers."""
+    return max(1, round(cell * 8 * SECOND / rate))
+
+
+def rate_of(spacing_ns: int, cell: int) -> float:
+    return cell * 8 * SECOND / max(1, spacing_ns)
+
+
+@dataclass(frozen=True)
+class Exchanges:
+    schedule: Schedule
+    learn: bool = False
+
+    def pack(self, cell: int) -> abi.Shape:
+        def timing(t: Timing) -> abi.Timing:
+            times = t.decide_ns // US, t.delay_ns // US
+            return abi.Timing(t.request_cells, *times, t.cells, t.spacing_ns)
+
+        reset = self.schedule.overflow == "reset"
+        return abi.Shape(
+            mode=abi.Mode.EXCHANGES,
+            flags=abi.SHAPE_LEARN * self.learn | abi.SHAPE_RESET * reset,
+            grid_us=self.schedule.grid_ns // US,
+            max_part=self.schedule.max_part,
+            first=timing(self.schedule.opening),
+            usual=timing(self.schedule.default),
+        )
+
+    def classes(self) -> list[abi.Class]:
+        return [
+            abi.Class(class_id, reply.delay_ns // US, reply.cells, reply.spacing_ns)
+            for class_id, reply in sorted(self.schedule.classes.items())
+        ]
+
+
+@dataclass(frozen=True)
+class Cover:
+    down: int  # bits a second, from the server
+    up: int
+    burst_ns: int = 0  # 0: it never stops
+
+    def pack(self, cell: int) -> abi.Shape:
+        return abi.Shape(
+            mode=abi.Mode.COVER,
+            grid_us=Schedule().grid_ns // US,
+            down_ns=spacing_of(self.down, cell),
+            up_ns=spacing_of(self.up, cell),
+            burst_us=self.burst_ns // US,
+        )
+
+    def classes(self) -> list[abi.Class]:
+        return []
+
+
+Shape = Exchanges | Cover
+
+
+def learning(cell: int) -> Exchanges:
+    """Small parts and close cells, so that the log shows the application and not the schedule."""
+    return Exchanges(Schedule(default=Timing(spacing_ns=20 * US), cell=cell), learn=True)
+
+
+def check_rate(rate: int, cell: int) -> None:
+    if spacing_of(rate, cell) > MAX_SPACING_NS:
+        least = format_rate(rate_of(MAX_SPACING_NS, cell))
+        raise ValueError(f"{format_rate(rate)} is too low for cover; choose at least {least}")
+
+
+def describe(status: abi.TunnelStatus) -> str:
+    """The shape that a tunnel runs, in a few words."""
+    if status.mode == abi.Mode.COVER:
+        down, up = (format_rate(rate_of(ns, status.cell)) for ns in (status.down_ns, status.up_ns))
+        bursts = f", in bursts of {format_time(status.burst_us * US)}" if status.burst_us else ""
+        return f"cover at {down} down and {up} up{bursts}"
+    if status.mode != abi.Mode.EXCHANGES:
+        return "no shape yet"
+    if status.flags & abi.SHAPE_LEARN:
+        return "learn mode, which hides nothing"
+    return f"exchanges on a grid of {format_time(status.grid_us * US)}"

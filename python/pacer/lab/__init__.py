@@ -1,0 +1,1 @@
+"""What tests, benchmarks and demos share: namespaces, servers, sites, tunnels and load."""

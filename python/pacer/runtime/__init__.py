@@ -1,0 +1,1 @@
+"""Starts, configures and watches the daemons of one tenant."""

@@ -1,0 +1,207 @@
+"""Runs one tenant in the foreground, for `pacer serve`, `connect` and `up`."""
+
+import resource
+import selectors
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .. import abi
+from . import engine as backend, instances
+from ..config import keys
+from ..config import Config
+from .directory import Directory
+from ..base.errors import EXIT_DONE, PacerError
+from ..base.log import say
+from .monitor import Monitor
+from ..config.shape import Exchanges
+from .tenant import Tenant
+
+if TYPE_CHECKING:
+    from .proxy import Proxy
+
+POLL, QUICK_POLL = 1.0, 0.1  # seconds
+
+
+@contextmanager
+def _stop_signals() -> Iterator[socket.socket]:
+    """Yield a socket that becomes readable on SIGTERM or SIGINT."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        signal.set_wakeup_fd(writer.fileno())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        try:
+            yield reader
+        finally:
+            signal.set_wakeup_fd(-1)
+
+
+def _warn(config: Config) -> None:
+    if any(isinstance(shape, Exchanges) and shape.learn for shape in config.shapes.values()):
+        say("warning: learn mode hides nothing. Use it with test traffic, to record an event log")
+    if hasty := [number for each in config.schedules for number in each.hasty_classes()]:
+        say(
+            f"warning: the delay of class {hasty[0]} leaves no room after the decide of [first], "
+            "so it can overflow in a flow's first exchange; raise delay or lower decide"
+        )
+    if config.engine.export_keys:
+        say(f"warning: whoever reads {config.engine.export_keys} can decrypt the tunnels")
+    if exposed := [peer.key.path for peer in config.peers if keys.is_exposed(peer.key.path)]:
+        others = f" and {len(exposed) - 1} more" if exposed[1:] else ""
+        say(f"warning: all users can read {exposed[0]}{others}; run chmod 600")
+
+
+class Supervisor:
+    def __init__(
+        self,
+        stack: ExitStack,
+        command: str,
+        load: Callable[[], Config],
+        stop: socket.socket,
+        requests: socket.socket,
+    ) -> None:
+        self._load = load
+        config = load()
+        self._selector = stack.enter_context(selectors.DefaultSelector())
+        self._selector.register(stop, selectors.EVENT_READ)
+        engine = stack.enter_context(backend.attached(config))
+        self._directory = None
+        if config.listen:
+            self._directory = stack.enter_context(closing(Directory(self._selector)))
+        self._tenant = Tenant(engine, config, self._directory.address if self._directory else None)
+        self._monitor = Monitor(self._tenant, command)
+        self._proxies: dict[str, Proxy] = {}
+        stack.callback(self._keep_proxies, {})
+        self._apply(config)
+        self._latest = self._report()
+
+        self._metrics = {}
+        for name, secret in (("metrics", False), ("secret_metrics", True)):
+            if address := getattr(config.engine, name):
+                from . import metrics
+
+                serving = metrics.serving(address, lambda: self._latest, secret)
+                self._metrics[name] = str(stack.enter_context(serving))
+
+        handlers = {"status": self._status, "reload": self._reload}
+        self._selector.register(
+            requests, selectors.EVENT_READ, lambda: instances.answer(requests, handlers)
+        )
+        # It is readable only once the engine has gone, and then polling raises Gone.
+        self._selector.register(engine.control, selectors.EVENT_READ, self._monitor.poll)
+        _warn(config)
+        self._announce()
+
+    def _announce(self) -> None:
+        tenant = self._tenant
+        for address in tenant.listen:
+            say(f"listening for tunnels at {address} (UDP)")
+        for (tunnel, _), address in tenant.local.items():
+            say(f"listening at {address} for connections to {tenant.peers[tunnel].name}")
+        for name, proxy in self._proxies.items():
+            say(f"listening at {proxy.address} as an HTTP CONNECT and SOCKS5 proxy to {name}")
+        for name, address_text in self._metrics.items():
+            say(f"{name.replace('_', ' ')} at http://{address_text}/metrics")
+
+    def _apply(self, config: Config) -> None:
+        proxies = {}
+        with ExitStack() as undo:
+            for server in config.servers:
+                if not server.proxy:
+                    continue
+                # asyncio is slow to import in a small VM, and only a proxy needs it.
+                from .proxy import Proxy
+
+                proxy = self._proxies.get(server.name)
+                if not proxy or proxy.asked != server.proxy:
+                    proxy = undo.enter_context(closing(Proxy(server.proxy)))
+                proxies[server.name] = proxy
+            self._tenant.apply(config)
+            undo.pop_all()
+        self._keep_proxies(proxies)
+        for tunnel, server in self._tenant.servers.items():
+            if server.name in proxies:
+                proxies[server.name].start(self._tenant, tunnel)
+        if self._directory:
+            self._directory.publish(self._tenant.clients, config.services)
+
+    def _keep_proxies(self, proxies: dict[str, "Proxy"]) -> None:
+        for name, proxy in self._proxies.items():
+            if proxies.get(name) is not proxy:
+                proxy.close()
+        self._proxies = proxies
+
+    def _report(self) -> dict[str, Any]:
+        report = self._monitor.report()
+        for tunnel in report["tunnels"]:
+            if tunnel["role"] == "client" and (proxy := self._proxies.get(tunnel["name"])):
+                tunnel |= {"proxy": str(proxy.address), "names": sorted(proxy.names or ())}
+        return report
+
+    def _status(self) -> dict[str, Any]:
+        self._monitor.poll(everything=True)
+        return self._report() | self._metrics
+
+    def _reload(self) -> dict[str, Any]:
+        try:
+            config = self._load()
+            self._apply(config)
+        except PacerError as error:
+            say(f"not reloaded: {error}")
+            raise
+        classes = sum(len(schedule.classes) for schedule in config.schedules)
+        summary = f"peers: {len(self._tenant.peers)}, classes: {classes}"
+        say(f"reloaded ({summary})")
+        _warn(config)
+        return {"summary": summary}
+
+    def run(self) -> int | None:
+        """Return None when told to stop, or the size of cell to begin again with."""
+        config = self._tenant.config
+        follows_server = len(config.peers) == 1 and not config.listen and not config.engine.cell
+        due = time.monotonic() + QUICK_POLL
+        while True:
+            for key, _ in self._selector.select(max(0, due - time.monotonic())):
+                if key.data is None:
+                    self._finish()
+                    return None
+                key.data()
+            if time.monotonic() >= due:
+                self._monitor.poll()
+                cell = self._monitor.refused_cell()
+                if follows_server and cell and cell <= abi.CELL_MAX:
+                    return cell
+                if self._metrics:
+                    self._latest = self._report()
+                due = time.monotonic() + (POLL if self._monitor.is_settled else QUICK_POLL)
+
+    def _finish(self) -> None:
+        # A service manager may have signalled the daemons too.
+        with suppress(PacerError):
+            self._monitor.flush()
+
+
+def _with_cell(load: Callable[[], Config], cell: int) -> Config:
+    return replace(load(), server_cell=cell)
+
+
+def run(command: str, load: Callable[[], Config]) -> int:
+    """`load` reads the configuration, now and at each reload."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a flow takes a descriptor
+    with _stop_signals() as stop, instances.listening() as requests:
+        while True:
+            with ExitStack() as stack:
+                cell = Supervisor(stack, command, load, stop, requests).run()
+            if cell is None:
+                return EXIT_DONE
+            say(f"starting again with the server's cells of {cell} bytes")
+            load = partial(_with_cell, load, cell)

@@ -1,0 +1,259 @@
+"""Brings an engine to a configuration, changing only what differs, so that flows go on."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from ipaddress import ip_address
+from itertools import count
+from typing import TypeVar
+
+from .. import abi
+from . import directory, limits, sources
+from ..abi import eventlog
+from ..config import shape
+from ..base.address import Address
+from .engine import Backend
+from ..config import DIRECTORY_SERVICE, Client, Config, Peer, Server
+from .control import Refused
+from ..base.errors import PacerError
+from ..base.units import MS
+
+K = TypeVar("K")
+# A listener: its address as asked for, and where that is for any port, its peer and service.
+Listener = tuple[Address] | tuple[Address, str, int]
+
+
+def _renumber(old: dict[K, int], keys: Iterable[K], busy: Iterable[int]) -> dict[K, int]:
+    """Keys keep their numbers, and new ones take the lowest that are free."""
+    keys = list(keys)
+    taken = {old[key] for key in keys if key in old} | set(busy)
+    free = (number for number in count() if number not in taken)
+    return {key: old[key] if key in old else next(free) for key in keys}
+
+
+def cannot_listen(address: Address, code: int | None, reason: str | None) -> PacerError:
+    cures = {
+        errno.EADDRINUSE: "stop the program that has the port, or choose another",
+        errno.EADDRNOTAVAIL: "choose an address of this machine",
+        errno.EACCES: "choose a port that you may use",
+    }
+    cure = cures.get(code or 0, "choose another address")
+    return PacerError(f"can't listen at {address}: {reason}; {cure}")
+
+
+@contextmanager
+def _listening(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refused:
+        raise cannot_listen(address, refused.errno, refused.reason) from None
+
+
+class Tenant:
+    def __init__(self, backend: Backend, config: Config, directory_at: Address | None) -> None:
+        """Opens the UDP ports; follow with apply()."""
+        self.control, self.limits, self.epoch_ns = backend
+        self.config = Config(config.origin, config.engine, config.listen)
+        self.peers: dict[int, Peer] = {}  # by tunnel
+        self.local: dict[tuple[int, int], Address] = {}  # as bound, by tunnel and service
+        self.sources: dict[str, Address] = {}  # by the client's name
+        self._directory_at = directory_at
+        self._endpoints: dict[Address, int] = {}
+        self._shapes: dict[str, int] = {}
+        self._commands: dict[int, bytes] = {}  # the last PEER of each tunnel
+        self._backends: dict[tuple[int, int], bytes] = {}
+        self._listeners: dict[Listener, Address] = {}
+        self.listen = [self._bind(address) for address in dict.fromkeys(config.listen)]
+
+    def _bind(self, address: Address) -> Address:
+        with _listening(address):
+            bound = self.control.call(abi.Op.BIND, abi.Bind(len(self._endpoints), address.pack()))
+        self._endpoints[address] = len(self._endpoints)
+        return Address.unpack(bound.address)
+
+    def _endpoint_for(self, server: Address) -> int:
+        anywhere, loopback = ("0.0.0.0", "127.0.0.1") if server.ip.version == 4 else ("::", "::1")
+        address = Address(ip_address(loopback if server.ip.is_loopback else anywhere))
+        if address not in self._endpoints:
+            self._bind(address)
+        return self._endpoints[address]
+
+    def check(self, config: Config) -> None:
+        """Refuse what this engine can't become."""
+        was = self.config
+        changed = [
+            name for name, old in vars(was.engine).items() if old != vars(config.engine)[name]
+        ]
+        changed += ["listen"] * (config.listen != was.listen)
+        changed += ["cell"] * (config.cell != self.limits.cell)
+        if changed:
+            raise config.error(f"`{changed[0]}` can't change while Pacer runs; restart it")
+        limits.check(config, self.limits, self.epoch_ns)
+
+    def apply(self, config: Config) -> None:
+        """All that may be refused comes first, so that a failure leaves things as they were."""
+        self.check(config)
+        wanted = {(type(peer), peer.name): peer for peer in config.peers}
+        # No number passes straight to another peer: for a moment, connections would go astray.
+        numbers = _renumber(
+            {(type(p), p.name): n for n, p in self.peers.items()}, wanted, self.peers
+        )
+        if max(numbers.values(), default=0) >= self.limits.tunnels:
+            raise config.error(
+                f"old and new peers together are past the engine's limit of {self.limits.tunnels:,}"
+                " tunnels; remove the old ones in one reload, and add the new in the next"
+            )
+        peers = {numbers[key]: peer for key, peer in wanted.items()}
+
+        with ExitStack() as undo:
+            for server in config.servers:
+                self._endpoint_for(server.peer)
+            listeners = self._open_listeners(peers, undo)
+            shapes = self._stage(config)
+            self._open_log(config)
+            undo.pop_all()
+
+        # A key may pass from one peer to another, so those that lose theirs go first.
+        for tunnel, peer in self.peers.items():
+            if tunnel not in peers or peers[tunnel].key != peer.key:
+                self.control.call(abi.Op.PEER, abi.Peer(tunnel, abi.Role.NONE))
+                del self._commands[tunnel]
+        if shapes is not None:
+            self.control.run(abi.Op.COMMIT)
+            self._shapes = shapes
+        self.config, self.peers = config, peers
+        self.sources = sources.assign(config.clients, self.sources)
+        self._set_backends()
+        self._set_peers()
+        self._set_listeners(listeners)
+
+    def _stage(self, config: Config) -> dict[str, int] | None:
+        """Return the index of each shape, or None if they have not changed."""
+        if config.shapes == self.config.shapes:
+            return None
+        # Until its peers have moved, a shape that is leaving must stay as it was.
+        leaving = {n: s for n, s in self.config.shapes.items() if n not in config.shapes}
+        indices = _renumber(self._shapes, config.shapes, [self._shapes[n] for n in leaving])
+        staged = {self._shapes[name]: each for name, each in leaving.items()}
+        staged |= {indices[name]: each for name, each in config.shapes.items()}
+        try:
+            self.control.run(abi.Op.BEGIN)
+            for index in range(max(staged) + 1):
+                self._stage_shape(staged.get(index))
+        except Refused as refused:
+            raise config.error(f"the engine refused a shape: {refused.reason}") from None
+        return indices
+
+    def _stage_shape(self, each: shape.Shape | None) -> None:
+        """None fills an index that no peer uses."""
+        each = each or shape.Cover(10**6, 10**6)
+        self.control.call(abi.Op.SHAPE, each.pack(self.limits.cell))
+        classes = each.classes()
+        for start in range(0, len(classes), abi.CLASSES_PER_COMMAND):
+            some = classes[start : start + abi.CLASSES_PER_COMMAND]
+            self.control.call(abi.Op.CLASSES, abi.Classes(len(some), 0, tuple(some)))
+
+    def _open_log(self, config: Config) -> None:
+        """A log that was moved away is begun anew, which is how it is rotated."""
+        if config.log == self.config.log and (not config.log or config.log.exists()):
+            return
+        if not config.log:
+            self.control.call(abi.Op.LOG, abi.Log(-1))
+            return
+        fd = eventlog.open_for_append(config.log)
+        try:
+            self.control.call(abi.Op.LOG, abi.Log(fd), fd)
+        finally:
+            os.close(fd)
+
+    def _set_peers(self) -> None:
+        for tunnel, peer in self.peers.items():
+            command = abi.Peer(tunnel, key=tuple(peer.key.secret))
+            if isinstance(peer, Client):
+                command.role, command.shape = abi.Role.SERVER, self._shapes[peer.shape]
+                command.timeout_ms = (peer.timeout or 0) // MS
+            else:
+                terms = peer.terms
+                command.role, command.server = abi.Role.CLIENT, peer.peer.pack()
+                command.endpoint = self._endpoint_for(peer.peer)
+                command.timeout_ms = (terms.timeout or 0) // MS
+                command.keepalive_ms = (terms.keepalive or 0) // MS
+                command.rekey_log2 = terms.rekey_log2 or 0
+                command.max_part_cells = terms.max_part or 0
+                if terms.max_rate:
+                    spacing = shape.spacing_of(terms.max_rate, self.limits.cell)
+                    command.min_spacing_ns = min(spacing, 2**32 - 1)
+            if self._commands.get(tunnel) != bytes(command):
+                self.control.call(abi.Op.PEER, command)
+                self._commands[tunnel] = bytes(command)
+
+    def _wanted_backends(self) -> Iterator[abi.Backend]:
+        for tunnel, client in self.clients.items():
+            for number in client.services:
+                service = self.config.services[number]
+                backend = abi.Backend(tunnel, number, service.to.pack(), name=client.name.encode())
+                backend.flags = abi.BACKEND_PROXY * service.proxy_protocol
+                own = self.sources[client.name]
+                backend.client = own.pack()
+                # Only this machine can answer a loopback address.
+                if own.family == service.to.family and (client.source or service.to.ip.is_loopback):
+                    backend.source = own.pack()
+                yield backend
+            if self._directory_at:
+                source = directory.source_of(tunnel).pack()
+                yield abi.Backend(tunnel, DIRECTORY_SERVICE, self._directory_at.pack(), source)
+
+    def _set_backends(self) -> None:
+        wanted = {(each.tunnel, each.service): bytes(each) for each in self._wanted_backends()}
+        for key in self._backends.keys() - wanted.keys():
+            self.control.call(abi.Op.UNBACKEND, abi.Backend(*key))
+        for key, body in wanted.items():
+            if self._backends.get(key) != body:
+                self.control.run(abi.Op.BACKEND, body)
+        self._backends = wanted
+
+    @property
+    def clients(self) -> dict[int, Client]:
+        return {n: peer for n, peer in self.peers.items() if isinstance(peer, Client)}
+
+    @property
+    def servers(self) -> dict[int, Server]:
+        return {n: peer for n, peer in self.peers.items() if isinstance(peer, Server)}
+
+    def open_listener(self, tunnel: int, service: int, address: Address) -> Address:
+        with _listening(address):
+            bound = self.control.call(abi.Op.LISTEN, abi.Listen(tunnel, service, address.pack()))
+        return Address.unpack(bound.address)
+
+    def close_listener(self, address: Address) -> None:
+        self.control.call(abi.Op.UNLISTEN, abi.Listen(address=address.pack()))
+
+    @staticmethod
+    def _wanted_listeners(
+        peers: dict[int, Peer],
+    ) -> Iterator[tuple[Listener, int, int, Address]]:
+        for tunnel, peer in peers.items():
+            for service, address in peer.local.items() if isinstance(peer, Server) else ():
+                identity = (address,) if address.port else (address, peer.name, service)
+                yield identity, tunnel, service, address
+
+    def _open_listeners(self, peers: dict[int, Peer], undo: ExitStack) -> dict[Listener, Address]:
+        listeners = {}
+        for identity, tunnel, service, address in self._wanted_listeners(peers):
+            if identity in self._listeners:
+                listeners[identity] = self._listeners[identity]
+            else:
+                listeners[identity] = self.open_listener(tunnel, service, address)
+                undo.callback(self.close_listener, listeners[identity])
+        return listeners
+
+    def _set_listeners(self, listeners: dict[Listener, Address]) -> None:
+        for identity in self._listeners.keys() - listeners.keys():
+            self.close_listener(self._listeners[identity])
+        local = {}
+        for identity, tunnel, service, _ in self._wanted_listeners(self.peers):
+            local[tunnel, service] = address = listeners[identity]
+            if identity in self._listeners and self.local.get((tunnel, service)) != address:
+                self.open_listener(tunnel, service, address)
+        self._listeners, self.local = listeners, local
