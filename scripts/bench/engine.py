@@ -5,8 +5,8 @@ import time
 from statistics import median
 
 from pacer import abi
-from pacer.runtime import meter
 from pacer.lab.hypaced import Hypaced, limits
+from pacer.runtime import meter
 
 from .results import Sample, interleaved
 

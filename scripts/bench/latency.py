@@ -12,8 +12,8 @@ from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from statistics import median
 
-from pacer.config import schedule
 from pacer.base.units import format_time
+from pacer.config import schedule
 from pacer.lab import load, servers, sites
 from pacer.lab.tunnel import Tunnel, pacer
 

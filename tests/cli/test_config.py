@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from pacer import abi, config
-from pacer.runtime import limits
+from pacer.base.units import MS
 from pacer.config import settings
 from pacer.config.shape import Cover
-from pacer.base.units import MS
 from pacer.lab.tunnel import make_key
+from pacer.runtime import limits
 
 TEXT = """format = 1
 listen = ["127.0.0.1:4500", "[::1]:4500"]

@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from pacer.runtime import directory, instances
 from pacer.abi import eventlog
+from pacer.abi.eventlog import Event, Kind
+from pacer.base.errors import InputError, PacerError
 from pacer.config import keys
 from pacer.lab.instance import PACER
-from pacer.base.errors import InputError, PacerError
-from pacer.abi.eventlog import Event, Kind
+from pacer.runtime import directory, instances
 
 EVENTS = [Event(n, 1, 0, n * n, 3, Kind.WRITE, eventlog.SERVER) for n in range(5)]
 

@@ -64,7 +64,9 @@ def test_arrows_point_down(arrows):
 
 def test_pacer_uses_none_of_its_old_names(arrows):
     assert not [
-        (source, target) for source, target in arrows if {target[0], ".".join(target[:2])} & {*MOVED}
+        (source, target)
+        for source, target in arrows
+        if {target[0], ".".join(target[:2])} & {*MOVED}
     ]
 
 

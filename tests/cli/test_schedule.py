@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from pacer.config import schedule
 from pacer.base import units
 from pacer.base.errors import InputError
-from pacer.config.schedule import Class, Schedule, Timing
 from pacer.base.units import MS, US
+from pacer.config import schedule
+from pacer.config.schedule import Class, Schedule, Timing
 from pacer.lab.tunnel import make_key
 
 TEXT = """format = 1

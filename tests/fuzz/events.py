@@ -15,10 +15,10 @@ from atheris.import_hook import HookManager
 # are arrays, which would fill libFuzzer's 2 GB in ten minutes.
 with HookManager({"pacer"}, set(), enable_loader_override=False, trace_dataflow=False):
     from pacer.abi import eventlog
-    from pacer.config import schedule
-    from pacer.commands import profile
-    from pacer.base.errors import InputError
     from pacer.abi.eventlog import Event, Kind
+    from pacer.base.errors import InputError
+    from pacer.commands import profile
+    from pacer.config import schedule
     from pacer.main import build_parser
 
 FLAGS = [[], ["--miss-rate", "10%"], ["--rate", "1mbit", "--json"]]

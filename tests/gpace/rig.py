@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pacer import abi, config
-from pacer.runtime import engine as backend
 from pacer.config import keys
+from pacer.runtime import engine as backend
 from pacer.runtime.tenant import Tenant
 
 PATIENCE = 90  # seconds; nothing that works takes this long, even emulated on a busy machine

@@ -36,8 +36,8 @@ from gpace.rig import (
 )
 from pacer import Indication, abi
 from pacer.abi import eventlog
-from pacer.runtime.control import Gone, Refused
 from pacer.abi.eventlog import Kind
+from pacer.runtime.control import Gone, Refused
 
 SCENARIOS = {}
 

@@ -20,12 +20,12 @@ from gpace.rig import PATIENCE, PLAIN, SMALL, Rig, as_user, eventually, is_reset
 from gpace.scenarios import flow, says, twin_of
 from pacer import Indication, abi
 from pacer.abi import eventlog
-from pacer.base.native import NATIVE
-from pacer.runtime.engine import DaemonControl
-from pacer.runtime.control import Refused
-from pacer.base.errors import InputError
 from pacer.abi.eventlog import Kind
+from pacer.base.errors import InputError
+from pacer.base.native import NATIVE
 from pacer.lab.namespaces import linked_namespaces
+from pacer.runtime.control import Refused
+from pacer.runtime.engine import DaemonControl
 
 STRANGER, SERVER_USER = 54321, 54322
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be several users")

@@ -10,9 +10,9 @@ import pacer
 from gpace.rig import Rig, eventually
 from gpace.scenarios import flow
 from pacer import Indication
-from pacer.runtime import module, sources
 from pacer.base.address import Address
 from pacer.config import Client
+from pacer.runtime import module, sources
 
 TOP = Path(__file__).parents[2]
 

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from pacer import config
-from pacer.runtime import meter
 from pacer.commands import doctor
-from pacer.main import main
 from pacer.lab.hypaced import Hypaced, observer
 from pacer.lab.namespaces import routed_namespaces
 from pacer.lab.tunnel import make_key, pacer
+from pacer.main import main
+from pacer.runtime import meter
 
 QUICK = ["calibrate", "--time", "10ms", "--load", "1", "--priority", "0"]
 

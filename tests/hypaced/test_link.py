@@ -9,8 +9,8 @@ import pytest
 
 from pacer import abi
 from pacer.base.native import NATIVE
-from pacer.runtime.control import Refused
 from pacer.lab.hypaced import Hypaced, eventually, limits, region
+from pacer.runtime.control import Refused
 
 Result = abi.Result
 

@@ -8,7 +8,16 @@ from pathlib import Path
 import pytest
 
 from pacer import abi
-from pacer.lab.hypaced import UDP_SEGMENT, Hypaced, Tap, compile_c, eventually, flood, limits, observer
+from pacer.lab.hypaced import (
+    UDP_SEGMENT,
+    Hypaced,
+    Tap,
+    compile_c,
+    eventually,
+    flood,
+    limits,
+    observer,
+)
 from pacer.lab.namespaces import linked_namespaces
 
 TRAINS = 200_000  # a spacing that puts several cells in each batch

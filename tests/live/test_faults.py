@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from pacer.lab.namespaces import linked_namespaces
 from pacer.lab.faults import FaultyRelay
+from pacer.lab.namespaces import linked_namespaces
 from pacer.lab.servers import dial, read_all, read_exactly, tcp_server
 from pacer.lab.servers import echo as echo_back
 from pacer.lab.traffic import COVER, assert_echoes, assert_port_echoes, noise

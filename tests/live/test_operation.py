@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from pacer.runtime import engine as backend
 from pacer.abi import counters, eventlog
 from pacer.config import schedule
 from pacer.demo import site
 from pacer.lab.servers import dial, read_all, read_exactly, tcp_server
 from pacer.lab.traffic import COVER, assert_echoes, assert_port_echoes, curl
 from pacer.lab.tunnel import POLITE, Tunnel, connect, make_key, pacer, port_of, serve, up
+from pacer.runtime import engine as backend
 
 ENGINE = "[engine]\npriority = 0\n"
 PATIENT = '[default]\ndecide = "400ms"\ndelay = "450ms"\n'

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from pacer import abi
-from pacer.config import schedule
 from pacer.attacks.ranktests import rank_test
+from pacer.config import schedule
 from pacer.demo import site
 from pacer.lab.servers import PYTHON_DOCS
 from pacer.lab.tunnel import Tunnel

@@ -11,11 +11,11 @@ from dataclasses import asdict, dataclass
 from math import ceil
 
 from .. import abi
-from ..runtime import meter
 from ..base.errors import EXIT_DONE, EXIT_FAILED, InputError
 from ..base.log import say
-from ..config.schedule import parse_cell
 from ..base.units import MS, SECOND, US, argument, format_time, parse_rate, time_within, whole
+from ..config.schedule import parse_cell
+from ..runtime import meter
 
 BATCHES = (16, 32, 64, 128, 256, 512, 1024, 2048)
 EPOCH_MAX = 100 * MS

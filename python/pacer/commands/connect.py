@@ -3,13 +3,12 @@
 import argparse
 from pathlib import Path
 
-from ..config import settings
-from ..runtime import supervisor
 from ..base.address import parse_local, parse_remote
-from ..config import Config, Key, Server
 from ..base.errors import InputError
-from ..config.settings import Engine, Terms
 from ..base.units import argument
+from ..config import Config, Key, Server, settings
+from ..config.settings import Engine, Terms
+from ..runtime import supervisor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

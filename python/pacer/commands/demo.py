@@ -9,10 +9,10 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from ..demo import chart, measure, site
-from ..demo.measure import Result, Visit
 from ..base.errors import EXIT_DONE, EXIT_FAILED, EXIT_INCONCLUSIVE
 from ..base.units import format_size
+from ..demo import chart, measure, site
+from ..demo.measure import Result, Visit
 
 # The other demos, each with the part whose module `demo` has its run() -> exit status.
 PARTS: dict[str, str] = {

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import abi
-from ..runtime import meter, module
 from ..base.address import Address, parse_remote
 from ..base.errors import EXIT_DONE, EXIT_FAILED, PacerError
-from ..config.schedule import parse_cell
 from ..base.units import argument, format_size, whole
+from ..config.schedule import parse_cell
+from ..runtime import meter, module
 
 ROOT = Path("/")
 CPUS = "sys/devices/system/cpu"

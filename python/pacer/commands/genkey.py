@@ -6,8 +6,8 @@ import stat
 import sys
 from contextlib import suppress
 
-from ..config import keys
 from ..base.errors import EXIT_DONE
+from ..config import keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from .. import abi, config
 from ..base import address, textfile
-from ..config import keys
 from ..base.errors import EXIT_DONE, InputError
-from ..config.schedule import parse_cell
 from ..base.textfile import quote
 from ..base.units import argument
+from ..config import keys
+from ..config.schedule import parse_cell
 
 STOCK_CONFIG = Path("pacer.toml")
 STOCK_PORT = 4500

@@ -2,9 +2,9 @@
 
 import argparse
 
-from ..runtime import instances
 from ..base.errors import EXIT_DONE, PacerError
 from ..base.log import say
+from ..runtime import instances
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 
 from .. import abi
-from ..config import schedule, settings, shape
-from ..runtime import supervisor
 from ..base.address import Address, parse_local, parse_name, parse_remote
-from ..config import Client, Config, Key, Service
 from ..base.errors import InputError
-from ..config.settings import Engine
 from ..base.units import argument, parse_rate
+from ..config import Client, Config, Key, Service, schedule, settings, shape
+from ..config.settings import Engine
+from ..runtime import supervisor
 
 
 def _parse_publication(text: str) -> tuple[str, Address | None]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..abi import counters
-from ..runtime import instances
 from ..base.errors import EXIT_DONE, EXIT_FAILED
 from ..base.log import say
 from ..base.units import format_size, format_time
+from ..runtime import instances
 
 MASKING = {
     "dedicated": "holds: the engine has a CPU to itself",

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
-from ..runtime import engine as backend, limits, supervisor
 from .. import config
 from ..base.errors import EXIT_DONE
+from ..runtime import engine as backend
+from ..runtime import limits, supervisor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

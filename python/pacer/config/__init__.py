@@ -7,14 +7,14 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from .. import abi
-from . import keys, schedule, settings, shape
 from ..base import textfile
 from ..base.address import Address, parse_local, parse_name, parse_remote
 from ..base.errors import InputError
-from .settings import Engine, Terms
-from .shape import Cover, Exchanges, Shape
 from ..base.textfile import Table
 from ..base.units import parse_rate, whole
+from . import keys, schedule, settings, shape
+from .settings import Engine, Terms
+from .shape import Cover, Exchanges, Shape
 
 FORMAT = 1
 DIRECTORY_SERVICE = abi.SERVICES_MAX - 1  # lists the published names; see directory.py

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from .. import abi
 from ..base.address import Address, parse_local
-from .schedule import parse_cell
 from ..base.textfile import Table
 from ..base.units import MS, SECOND, US, argument, parse_rate, parse_size, time_within, whole
+from .schedule import parse_cell
 
 POOL_MIN, POOL_MAX = abi.BLOCKS_MIN * abi.BLOCK, abi.BLOCKS_MAX * abi.BLOCK
 TIMEOUT_HELP = "silence after which a peer's flows are reset (default: 30s)"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from .. import abi
-from .schedule import MAX_SPACING_NS, MAX_TIME_NS, Schedule, Timing
 from ..base.units import MS, SECOND, US, format_rate, format_time, time_within
+from .schedule import MAX_SPACING_NS, MAX_TIME_NS, Schedule, Timing
 
 parse_burst = time_within(10 * MS, MAX_TIME_NS)
 

@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory
 
 from .. import abi
 from ..base import address, textfile
-from ..config import keys, schedule
 from ..base.errors import PacerError
-from ..config.schedule import Class, Schedule, Timing
 from ..base.units import MS, US
-from . import site
+from ..config import keys, schedule
+from ..config.schedule import Class, Schedule, Timing
 from ..lab.instance import Instance
 from ..lab.relay import Packet, Relay, tapped
+from . import site
 
 CLASS = 1
 HEADER_BYTES = 512

@@ -17,8 +17,8 @@ from ..abi import counters
 from ..base.address import Address, parse_local
 from ..base.native import NATIVE
 from ..runtime.engine import DaemonControl
-from .relay import SO_TIMESTAMPNS
 from .faults import FaultyRelay
+from .relay import SO_TIMESTAMPNS
 
 KEY = bytes(range(32))
 UDP_SEGMENT = 103

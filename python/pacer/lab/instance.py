@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from ..runtime import instances
 from ..base.errors import PacerError
+from ..runtime import instances
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ import http.client
 import os
 import ssl
 from contextlib import closing, contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 

@@ -1,8 +1,6 @@
 """A live tunnel on loopback, made with the commands that a user would run."""
 
-import atexit
 import os
-import shutil
 import signal
 import subprocess
 import tempfile

@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from .. import abi
-from . import limits, module, xen
-from ..config import Config
-from ..base.native import NATIVE
-from .control import Control, Gone, Refused
 from ..base.errors import InputError, PacerError
+from ..base.native import NATIVE
 from ..base.units import MS, US
+from ..config import Config
+from . import limits, module, xen
+from .control import Control, Gone, Refused
 
 STOCK_EPOCH_NS = MS
 ANSWER_WITHIN = 60  # seconds

@@ -3,9 +3,9 @@
 from math import ceil
 
 from .. import abi
+from ..base.units import SECOND, format_size, format_time
 from ..config import Config
 from ..config.shape import Cover, spacing_of
-from ..base.units import SECOND, format_size, format_time
 
 MIB = 1 << 20
 # Cells stay unacknowledged for a round trip, and this is a long one.

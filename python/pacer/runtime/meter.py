@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from ..base.native import NATIVE
 from ..base.errors import PacerError
+from ..base.native import NATIVE
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import struct
 from contextlib import ExitStack
 
 from .. import abi
-from .control import Control, Refused
 from ..base.errors import PacerError
 from ..base.units import format_size
+from .control import Control, Refused
 
 DEVICE = "/dev/gpace"
 CONTROL_DEVICE = "/dev/gpace-control"

@@ -7,12 +7,11 @@ from typing import Any
 
 from .. import abi
 from ..abi import counters
-from ..config import shape
 from ..base.address import Address
-from ..config import Client, Peer, Server
 from ..base.log import Throttle, say
-from .tenant import Tenant
 from ..base.units import format_rate, format_size
+from ..config import Client, Peer, Server, shape
+from .tenant import Tenant
 
 RECENT = 60  # seconds for which a departure counts against health
 TUNNELS_PER_POLL = 64

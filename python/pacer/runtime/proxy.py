@@ -13,11 +13,11 @@ from contextlib import suppress
 from enum import Enum
 from ipaddress import ip_address
 
-from . import directory
 from ..base.address import LOOPBACK, Address, join, parse_name
-from ..config import DIRECTORY_SERVICE
 from ..base.errors import PacerError
 from ..base.log import Throttle, say
+from ..config import DIRECTORY_SERVICE
+from . import directory
 from .tenant import Tenant, cannot_listen
 
 MAX_REQUEST = 16384  # bytes

@@ -12,14 +12,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import abi
-from . import engine as backend, instances
-from ..config import keys
-from ..config import Config
-from .directory import Directory
 from ..base.errors import EXIT_DONE, PacerError
 from ..base.log import say
-from .monitor import Monitor
+from ..config import Config, keys
 from ..config.shape import Exchanges
+from . import engine as backend
+from . import instances
+from .directory import Directory
+from .monitor import Monitor
 from .tenant import Tenant
 
 if TYPE_CHECKING:

@@ -9,15 +9,14 @@ from itertools import count
 from typing import TypeVar
 
 from .. import abi
-from . import directory, limits, sources
 from ..abi import eventlog
-from ..config import shape
 from ..base.address import Address
-from .engine import Backend
-from ..config import DIRECTORY_SERVICE, Client, Config, Peer, Server
-from .control import Refused
 from ..base.errors import PacerError
 from ..base.units import MS
+from ..config import DIRECTORY_SERVICE, Client, Config, Peer, Server, shape
+from . import directory, limits, sources
+from .control import Refused
+from .engine import Backend
 
 K = TypeVar("K")
 # A listener: its address as asked for, and where that is for any port, its peer and service.

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .. import abi
-from . import limits, module
-from ..config import Config
-from .control import Refused
 from ..base.errors import PacerError
+from ..config import Config
+from . import limits, module
+from .control import Refused
 
 CELL_MAX = 1472  # what one Ethernet frame holds
 
