@@ -31,6 +31,14 @@ shared_module(
   install_dir: native_dir,
 )
 
+executable(
+  'path-forwarder',
+  'python/pacer/lab/path.c',
+  c_args: '-D_GNU_SOURCE',
+  install: true,
+  install_dir: native_dir,
+)
+
 subdir('hypace/core')
 subdir('gpace/core')
 subdir('gpace/daemon')

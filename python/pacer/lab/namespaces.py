@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager
 
 from .checkout import Unavailable
 
-_SEND_A_SOCKET = "import socket as s; s.send_fds(s.socket(fileno=0), [b'.'], [s.socket().detach()])"
+_SEND_A_SOCKET = (
+    "import socket as s; s.send_fds(s.socket(fileno=0), [b'.'], [s.socket(%d, %d).detach()])"
+)
 
 
 class Namespace:
@@ -29,33 +31,41 @@ class Namespace:
     def run(self, line):
         return subprocess.check_output([*self.prefix, *line.split()], text=True)
 
-    def socket(self):
-        """A TCP socket that belongs to the namespace, for this process to use."""
+    def socket(self, kind=socket.SOCK_STREAM, family=socket.AF_INET):
+        """A socket that belongs to the namespace, for this process to use."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [*self.prefix, sys.executable, "-Sc", _SEND_A_SOCKET]
+            command = [*self.prefix, sys.executable, "-Sc", _SEND_A_SOCKET % (family, kind)]
             subprocess.run(command, stdin=theirs, check=True)
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
     def dial(self, port, host="127.0.0.1"):
-        connection = self.socket()
+        connection = self.socket(family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         connection.settimeout(60)
         connection.connect((host, port))
         return connection
 
 
 @contextmanager
-def linked_namespaces(mtu=1500):
-    """Yield the client's and the server's."""
+def two_namespaces():
+    """Yield the client's and the server's, with only loopback in each."""
     with ExitStack() as stack:
         user = ["--user", "--map-root-user"] if os.geteuid() else []
         client = Namespace(stack, ["unshare", *user, "--net"], "192.0.2.1")
         server = Namespace(stack, [*client.prefix, "unshare", "--net"], "192.0.2.2")
+        for side in (client, server):
+            side.run("ip link set lo up")
+        yield client, server
+
+
+@contextmanager
+def linked_namespaces(mtu=1500):
+    """Yield the client's and the server's."""
+    with two_namespaces() as (client, server):
         client.run(f"ip link add name wire type veth peer name wire netns {server.pid}")
         for side in (client, server):
             side.run(f"ip address add {side.address}/24 dev wire")
             side.run(f"ip link set wire mtu {mtu} up")
-            side.run("ip link set lo up")
         yield client, server
 
 

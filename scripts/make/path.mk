@@ -1,0 +1,7 @@
+.PHONY: test-path
+
+test-path: build
+	@$(APT) iproute2 util-linux
+	$(PYTEST) tests/path
+
+LIVE_TESTS += test-path
