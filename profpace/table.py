@@ -1,6 +1,5 @@
 """Reads CSV files as people and spreadsheets save them, in batches, for millions of rows."""
 
-import codecs
 import csv
 import re
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,13 @@ from typing import TextIO
 
 import numpy as np
 
+from pacer.base import textfile
 from pacer.base.errors import InputError
 
 from .arrays import Ints
 
 MAX_NUMBER = 1 << 40
-DELIMITERS = ",;\t|"
+DELIMITERS = "\t;|,"
 HEADER_WITHIN = 30  # lines
 # Small enough that a batch stays in the CPU's cache, and is freed before the collector sees it.
 BATCH_ROWS = 256
@@ -28,50 +28,40 @@ def _heading(cell: str) -> str:
     return "bytes" if word == "sizebytes" else SYNONYMS.get(word, word)
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        block = file.read(1 << 20)
-        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            while block:
-                decoder.decode(block)
-                block = file.read(1 << 20)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8-sig"
-
-
 class Table:
     """A CSV file whose header has one of `layouts`. Other columns are ignored."""
 
     def __init__(self, path: Path, *layouts: Sequence[str]) -> None:
         self.path = path
         try:
-            self._encoding = _encoding(path)
+            self._encoding = textfile.encoding(path.read_bytes())
             with self._open() as file:
                 lines = [file.readline(1 << 16) for _ in range(HEADER_WITHIN)]
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
         except UnicodeError:
             raise InputError(f"{path}: not text; save it as CSV in UTF-8") from None
+        sniffer = csv.Sniffer()
         for self._skip, line in enumerate(lines, 1):
-            for self.delimiter in DELIMITERS:
-                cells = next(csv.reader([line], delimiter=self.delimiter), [])
-                self.headings = [_heading(cell) for cell in cells]
-                # Spaces in a name are its own, unless the header shows that cells are padded.
-                self.padded = any(cell.startswith(" ") for cell in cells)
-                for self.layout in layouts:
-                    if all(self.headings.count(column) == 1 for column in self.layout):
-                        return
+            sniffer.preferred = sorted(DELIMITERS, key=line.count, reverse=True)
+            try:
+                self.delimiter = sniffer.sniff(line.replace('"', ""), DELIMITERS).delimiter
+            except csv.Error:
+                continue
+            cells = next(csv.reader([line], delimiter=self.delimiter), [])
+            self.headings = [_heading(cell) for cell in cells]
+            # Spaces in a name are its own, unless the header shows that cells are padded.
+            self.padded = any(cell.startswith(" ") for cell in cells)
+            for self.layout in layouts:
+                if all(self.headings.count(column) == 1 for column in self.layout):
+                    return
         if not "".join(lines).strip():
             raise InputError(f"{path}: the file is empty; list the objects under a header")
         wanted = " or ".join(f"'{','.join(layout)}'" for layout in layouts)
         raise InputError(f"{path}: found no header; make the first line {wanted}")
 
     def _open(self) -> TextIO:
-        return self.path.open(encoding=self._encoding, newline="")
+        return self.path.open(encoding=self._encoding.replace("utf_8", "utf_8_sig"), newline="")
 
     def _records(self) -> Iterator[tuple[int, list[list[str]]]]:
         """Yield batches of records, each with the number of its first line."""

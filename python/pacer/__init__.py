@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from . import aliases
+from .base import __version__ as __version__
 
 if TYPE_CHECKING:
     from .indicator import Indication, indicate

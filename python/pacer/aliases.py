@@ -8,7 +8,7 @@ from types import ModuleType
 # Each old name, and the modules that hold its contents now.
 MOVED = {
     "address": ["base.address"],
-    "backend": ["runtime.engine"],
+    "backend": ["runtime.daemons", "runtime.engine"],
     "control": ["runtime.control"],
     "counters": ["abi.counters"],
     "demo.instance": ["lab.instance"],
@@ -23,7 +23,7 @@ MOVED = {
     "meter": ["runtime.meter"],
     "metrics": ["runtime.metrics"],
     "module": ["runtime.module"],
-    "monitor": ["runtime.monitor"],
+    "monitor": ["runtime.advice", "runtime.reading", "runtime.monitor"],
     "proxy": ["runtime.proxy"],
     "schedule": ["config.schedule"],
     "settings": ["config.settings"],
@@ -31,10 +31,12 @@ MOVED = {
     "sources": ["runtime.sources"],
     "supervisor": ["runtime.supervisor"],
     "tenant": ["runtime.tenant"],
-    "textfile": ["base.textfile"],
+    "textfile": ["base.textfile", "base.tomlfile"],
     "units": ["base.units"],
     "xen": ["runtime.xen"],
 }
+# In those that were split: each old name of a thing, and its name now.
+RENAMED = {"backend": {"Backend": "Attachment"}}
 
 
 class _Importer:
@@ -50,13 +52,14 @@ class _Importer:
         return None
 
     def exec_module(self, alias: ModuleType) -> None:
-        names = MOVED[alias.__name__.partition(".")[2]]
-        modules = [importlib.import_module(f".{name}", __package__) for name in names]
+        old = alias.__name__.partition(".")[2]
+        modules = [importlib.import_module(f".{name}", __package__) for name in MOVED[old]]
         if len(modules) == 1:
             sys.modules[alias.__name__] = modules[0]
             return
         for module in modules:
             vars(alias).update({k: v for k, v in vars(module).items() if not k.startswith("__")})
+        vars(alias).update({was: vars(alias)[now] for was, now in RENAMED.get(old, {}).items()})
 
 
 def install() -> None:

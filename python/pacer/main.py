@@ -6,9 +6,13 @@ import os
 import sys
 from collections.abc import Sequence
 
+from .base import __version__
 from .base.errors import EXIT_FAILED, PacerError
 
-# Name and summary. Only the module of the command that runs is imported.
+# These commands and their demos need the extra of the same name in pyproject.toml.
+EXTRAS = ("keys", "pseudonyms", "border", "relay")
+# Name and summary. The module commands/NAME.py has add_arguments(parser) and run(args), and is
+# imported only if it runs. What needs an extra is imported inside run(), so that --help works.
 COMMANDS = {
     # Tunnels
     "demo": "fetch real files directly and through a tunnel, and draw both",
@@ -39,6 +43,7 @@ def build_parser(load: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pacer", description="Make the shape of traffic independent of its secrets."
     )
+    parser.add_argument("--version", action="version", version=f"pacer {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
@@ -49,24 +54,41 @@ def build_parser(load: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _missing(module: str, words: Sequence[str]) -> str:
+    """Debian's package only recommends what tunnels don't need, and pip's has extras."""
+    name = module.partition(".")[0]
+    debian = f"install python3-{name.lower().replace('_', '-')}"
+    extra = next((word for word in words[:2] if word in EXTRAS), None)
+    pip = f"pip install 'pacer-shaper{f'[{extra}]' if extra else ''}'"
+    return f"this needs the Python module {name}; run {pip}, or with Debian's packages, {debian}"
+
+
+def _settle_output() -> None:
+    """If the output is what failed, Python would complain again when it flushes on the way out."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         args = build_parser(words[:1]).parse_args(words)
-        return int(args.run(args))
+        status = int(args.run(args))
+        sys.stdout.flush()
+        return status
     except ModuleNotFoundError as error:
-        # Debian's package only recommends what tunnels don't need.
-        name = str(error.name).partition(".")[0]
-        print(
-            f"pacer: this needs the Python module {name}; install python3-{name}", file=sys.stderr
-        )
+        print(f"pacer: {_missing(str(error.name), words)}", file=sys.stderr)
         return EXIT_FAILED
     except PacerError as error:
         print(f"pacer: {error}", file=sys.stderr)
         return error.status
-    except BrokenPipeError:
-        # As after `| head`. Python would complain again when it flushes on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # as after `| head`
+            where = f"{error.filename}: " if error.filename else ""
+            print(f"pacer: {where}{error.strerror or error}", file=sys.stderr)
+        _settle_output()
         return EXIT_FAILED
     except KeyboardInterrupt:
         return EXIT_FAILED

@@ -1,6 +1,7 @@
 """Debian's kernels, and initramfs images that hold this machine's programs at their own paths."""
 
 import compileall
+import importlib.util
 import lzma
 import os
 import re
@@ -136,6 +137,11 @@ class Image:
                 self.add_binary(extension)
 
         package = Path("/usr/lib/python3/dist-packages/pacer")
+        for name in ("charset_normalizer", "tomlkit"):
+            [folder] = map(Path, importlib.util.find_spec(name).submodule_search_locations)
+            # Their compiled parts only add speed.
+            compiled = [file.name for file in folder.glob("*.so")]
+            self.add_tree(folder, package.with_name(name), skip=compiled)
         compileall.compile_dir(CHECKOUT / "python/pacer", quiet=1)
         self.add_tree(CHECKOUT / "python/pacer", package, skip={"_native"})
         for file in (CHECKOUT / "python/pacer/_native").iterdir():

@@ -25,7 +25,7 @@ from pacer.base.errors import InputError
 from pacer.base.native import NATIVE
 from pacer.lab.namespaces import linked_namespaces
 from pacer.runtime.control import Refused
-from pacer.runtime.engine import DaemonControl
+from pacer.runtime.daemons import DaemonControl
 
 STRANGER, SERVER_USER = 54321, 54322
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be several users")

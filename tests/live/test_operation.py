@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from pacer.abi import counters, eventlog
+from pacer.base.native import NATIVE
 from pacer.config import schedule
 from pacer.demo import site
 from pacer.lab.servers import dial, read_all, read_exactly, tcp_server
 from pacer.lab.traffic import COVER, assert_echoes, assert_port_echoes, curl
 from pacer.lab.tunnel import POLITE, Tunnel, connect, make_key, pacer, port_of, serve, up
-from pacer.runtime import engine as backend
 
 ENGINE = "[engine]\npriority = 0\n"
 PATIENT = '[default]\ndecide = "400ms"\ndelay = "450ms"\n'
@@ -226,14 +226,14 @@ def test_the_providers_metrics_hold_no_secret(tmp_path, echo):
         def scrape(which):
             return curl(f"http://{status[which]}/metrics").stdout.decode()
 
-        wanted = 'pacer_peer_bytes_sent_total{tunnel="0",peer="client"} 1234\n'
+        wanted = 'pacer_peer_bytes_sent_total{peer="client",tunnel="0"} 1234.0\n'
         tunnel.server.wait(lambda: wanted in scrape("secret_metrics"), "count the bytes")
         secret = [scrape("secret_metrics"), pacer("status", "--prometheus", "secret").stdout]
         public = [scrape("metrics"), pacer("status", "--prometheus", "public").stdout]
 
     for text in secret + public:
         samples = [line for line in text.splitlines() if not line.startswith("#")]
-        assert all(re.fullmatch(r'pacer_\w+(\{(\w+="[^"]*",?)+\})? [\d.e-]+', s) for s in samples)
+        assert all(re.fullmatch(r'pacer_\w+(\{(\w+="[^"]*",?)+\})? [\d.e+-]+', s) for s in samples)
         assert all(f"pacer_{counter.name}_total" in text for counter in counters.PUBLIC)
     hidden = [counter.name for counter in counters.SECRET + counters.GUEST] + ['"client"']
     for name in hidden:
@@ -280,7 +280,7 @@ def test_on_a_providers_hypaced(tmp_path, echo):
     path, (ready, told) = tmp_path / "hypaced.sock", os.pipe()
     words = f"--priority 0 --epoch-us 5000 --tenant-flows 1000 --ready-fd {told}".split()
     with subprocess.Popen(
-        [backend.NATIVE / "hypaced", "--socket", path, *words], pass_fds=[told]
+        [NATIVE / "hypaced", "--socket", path, *words], pass_fds=[told]
     ) as hypaced:
         try:
             os.close(told)

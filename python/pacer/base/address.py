@@ -1,10 +1,13 @@
 """An IP address and a port, as text and in the control ABI."""
 
+import errno
 import re
 import socket
 from ctypes import Structure, c_uint8, c_uint16, c_uint32
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
+
+from .errors import PacerError
 
 _MAPPED = bytes(10) + b"\xff\xff"
 
@@ -61,6 +64,16 @@ class Address(NamedTuple):
 
 
 LOOPBACK = Address(IPv4Address("127.0.0.1"))
+
+
+def cannot_listen(address: Address, code: int | None, reason: str | None) -> PacerError:
+    cures = {
+        errno.EADDRINUSE: "stop the program that has the port, or choose another",
+        errno.EADDRNOTAVAIL: "choose an address of this machine",
+        errno.EACCES: "choose a port that you may use",
+    }
+    cure = cures.get(code or 0, "choose another address")
+    return PacerError(f"can't listen at {address}: {reason}; {cure}")
 
 
 def parse_local(text: str) -> Address:

@@ -14,10 +14,10 @@ from ..base.units import format_size
 from ..demo import chart, measure, site
 from ..demo.measure import Result, Visit
 
-# The other demos, each with the part whose module `demo` has its run() -> exit status.
-PARTS: dict[str, str] = {
-    # "name": "folder",
-}
+# The other demos. Each is a module demo/NAME.py, whose run() returns the exit status.
+PARTS: list[str] = [
+    # "name",
+]
 FILES = 4
 LARGEST = 1 << 20
 
@@ -96,7 +96,7 @@ def _conclude(result: Result) -> int:
 
 def run(args: argparse.Namespace) -> int:
     if args.part in PARTS:
-        return int(importlib.import_module(f"..{PARTS[args.part]}.demo", __package__).run())
+        return int(importlib.import_module(f"..demo.{args.part}", __package__).run())
     folder = args.site or Path(sysconfig.get_path("stdlib"))
     files = site.choose(folder, "**/*" if args.site else "*.py", FILES, LARGEST)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

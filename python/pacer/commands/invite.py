@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import abi, config
 from ..base import address, textfile
 from ..base.errors import EXIT_DONE, InputError
-from ..base.textfile import quote
+from ..base.tomlfile import quote
 from ..base.units import argument
 from ..config import keys
 from ..config.schedule import parse_cell

@@ -71,8 +71,34 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for name, count in departures.items():
         recent = " (the last within a minute)" if name in report["recent_departures"] else ""
         yield f"  {count:>8,} {name}{recent}: {texts.get(name, '')}"
+
+
+def _service_lines(report: dict[str, Any]) -> Iterator[str]:
+    yield from report["description"]
+    for sample in report["samples"]:
+        if sample["value"] and not sample["name"].endswith("_bucket"):
+            labels = ", ".join(f"{key} {value}" for key, value in sample["labels"].items())
+            name = sample["name"].removeprefix("pacer_").removesuffix("_total")
+            yield f"{sample['value']:>10,.12g} {name}" + (f" ({labels})" if labels else "")
+
+
+def _print(report: dict[str, Any]) -> None:
+    print(f"pacer {report['command']}, process {report['pid']}")
+    lines = [*(_lines if "tunnels" in report else _service_lines)(report)]
     for problem in report["problems"]:
-        yield from f"problem: {problem}".split("\n")
+        lines += f"problem: {problem}".split("\n")
+    print("".join(f"  {line}\n" for line in lines))
+
+
+def _print_metrics(tenants: list[Any], services: list[Any], secret: bool) -> None:
+    from ..base.prometheus import Sample, render
+    from ..runtime import metrics
+
+    samples = list(metrics.samples(tenants, secret, by_pid=True))
+    for report in services if secret else ():
+        for each in report["samples"]:
+            samples.append(Sample(**each | {"labels": {"pid": report["pid"]} | each["labels"]}))
+    print(render(samples), end="")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -84,18 +110,18 @@ def run(args: argparse.Namespace) -> int:
         if "error" in answer:
             say(f"process {pid}: {answer['error']}")
     healthy = 0 < len(reports) == len(answers) and not any(
-        report["problems"] or (args.strict and report["recent_departures"]) for report in reports
+        report["problems"] or (args.strict and report.get("recent_departures"))
+        for report in reports
     )
 
+    tenants = [report for report in reports if "tunnels" in report]
+    services = [report for report in reports if "tunnels" not in report]
     if args.json:
-        whole = {"format": instances.FORMAT, "healthy": healthy, "instances": reports}
-        print(json.dumps(whole, indent=2))
+        whole = {"format": instances.FORMAT, "healthy": healthy}
+        print(json.dumps(whole | {"instances": tenants, "services": services}, indent=2))
     elif args.prometheus:
-        from ..runtime import metrics
-
-        print(metrics.render(reports, args.prometheus == "secret", by_pid=True), end="")
+        _print_metrics(tenants, services, args.prometheus == "secret")
     else:
         for report in reports:
-            print(f"pacer {report['command']}, process {report['pid']}")
-            print("".join(f"  {line}\n" for line in _lines(report)))
+            _print(report)
     return EXIT_DONE if healthy else EXIT_FAILED

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from .. import config
 from ..base.errors import EXIT_DONE
-from ..runtime import engine as backend
-from ..runtime import limits, supervisor
+from ..runtime import engine, limits, supervisor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.check:
         return supervisor.run("up", lambda: config.load(args.config))
     loaded = config.load(args.config)
-    epoch_ns = loaded.engine.epoch or backend.STOCK_EPOCH_NS
+    epoch_ns = loaded.engine.epoch or engine.STOCK_EPOCH_NS
     limits.check(loaded, limits.size(loaded, epoch_ns, not loaded.engine.hypaced), epoch_ns)
     for address in loaded.listen:
         print(f"listen at {address}")

@@ -7,10 +7,10 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from .. import abi
-from ..base import textfile
+from ..base import tomlfile
 from ..base.address import Address, parse_local, parse_name, parse_remote
 from ..base.errors import InputError
-from ..base.textfile import Table
+from ..base.tomlfile import Table
 from ..base.units import parse_rate, whole
 from . import keys, schedule, settings, shape
 from .settings import Engine, Terms
@@ -153,7 +153,7 @@ def parse_peer_name(text: str) -> str:
 
 
 def load(path: Path) -> Config:
-    top = textfile.read_toml(path)
+    top = tomlfile.read_toml(path)
     top.check_format(FORMAT)
     top.allow(("format", "listen", "log", "engine", "shape", "service", "client", "server"))
     top.table("engine").allow(settings.names(Engine))

@@ -6,8 +6,8 @@ from importlib import resources
 from pathlib import Path
 
 from .. import abi
-from ..base import textfile
-from ..base.textfile import Table
+from ..base import textfile, tomlfile
+from ..base.tomlfile import Table
 from ..base.units import MS, SECOND, US, format_time, time_within
 
 FORMAT = 1
@@ -94,12 +94,12 @@ def load(path: Path) -> Schedule:
     """Where no file has the name, it may be that of a stock schedule, such as wan."""
     if path.name in STOCK and not path.exists():
         path = Path(str(resources.files("pacer") / "schedules" / f"{path.name}.toml"))
-    return _read(textfile.read_toml(path))
+    return _read(tomlfile.read_toml(path))
 
 
 def loads(text: str, path: Path = Path("site.toml")) -> Schedule:
     """`path` is for messages."""
-    return _read(textfile.parse_toml(text, path))
+    return _read(tomlfile.parse_toml(text, path))
 
 
 _REPLY_KEYS = ("delay", "cells", "spacing")

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from .. import abi
 from ..base.address import Address, parse_local
-from ..base.textfile import Table
+from ..base.tomlfile import Table
 from ..base.units import MS, SECOND, US, argument, parse_rate, parse_size, time_within, whole
 from .schedule import parse_cell
 

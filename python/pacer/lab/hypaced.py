@@ -16,7 +16,7 @@ from .. import abi
 from ..abi import counters
 from ..base.address import Address, parse_local
 from ..base.native import NATIVE
-from ..runtime.engine import DaemonControl
+from ..runtime.daemons import DaemonControl
 from .faults import FaultyRelay
 from .relay import SO_TIMESTAMPNS
 

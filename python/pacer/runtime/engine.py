@@ -1,85 +1,25 @@
-"""Starts GPace and HyPace, or finds them, and attaches the one to the other."""
+"""Chooses a GPace and a HyPace, and attaches the one to the other."""
 
 import os
 import socket
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from .. import abi
 from ..base.errors import InputError, PacerError
-from ..base.native import NATIVE
 from ..base.units import MS, US
 from ..config import Config
-from . import limits, module, xen
-from .control import Control, Gone, Refused
+from . import daemons, limits, module, xen
+from .control import Control, Refused
 
 STOCK_EPOCH_NS = MS
-ANSWER_WITHIN = 60  # seconds
-EXIT_WITHIN = 3
 
 
-class Backend(NamedTuple):
+class Attachment(NamedTuple):
     control: Control
     limits: abi.Limits
     epoch_ns: int
-
-
-@contextmanager
-def _daemon(name: str, flag: str, arguments: list[str]) -> Iterator[socket.socket]:
-    """Run a daemon on one end of a socket. It exits when the other closes, so it is no orphan."""
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    with ours:
-        with theirs:
-            try:
-                # In its own group, a signal to ours leaves the order of stopping to us.
-                process = subprocess.Popen(
-                    [NATIVE / name, flag, str(theirs.fileno()), *arguments],
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                    process_group=0,
-                )
-            except OSError as error:
-                raise PacerError(
-                    f"can't run {NATIVE / name}: {error.strerror}; reinstall"
-                ) from None
-        try:
-            yield ours
-        finally:
-            ours.close()
-            try:
-                process.wait(EXIT_WITHIN)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
-
-
-class DaemonControl(Control):
-    """Talks to gpaced."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        super().__init__()
-        self._socket = connection
-        connection.settimeout(ANSWER_WITHIN)
-
-    def exchange(self, command: bytes, fd: int | None) -> bytes:
-        try:
-            if fd is None:
-                self._socket.send(command)
-            else:
-                socket.send_fds(self._socket, [command], [fd])
-            return self._socket.recv(abi.COMMAND_BYTES)
-        except TimeoutError:
-            raise PacerError(f"the engine gave no answer in {ANSWER_WITHIN} s") from None
-        except OSError:
-            raise Gone from None
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
-
-    def close(self) -> None:
-        self._socket.close()
 
 
 def _uses_module(config: Config) -> bool:
@@ -95,7 +35,9 @@ def _start_gpace(stack: ExitStack, config: Config) -> Control:
     if _uses_module(config):
         return module.ModuleControl()
     arguments = ["--no-priority"] if config.engine.priority == 0 else []
-    return DaemonControl(stack.enter_context(_daemon("gpaced", "--control-fd", arguments)))
+    return daemons.DaemonControl(
+        stack.enter_context(daemons.running("gpaced", "--control-fd", arguments))
+    )
 
 
 def _reach_hypace(stack: ExitStack, config: Config) -> socket.socket:
@@ -115,7 +57,7 @@ def _reach_hypace(stack: ExitStack, config: Config) -> socket.socket:
     }
     if not engine.hypaced:
         words = [str(word) for pair in options.items() if pair[1] is not None for word in pair]
-        return stack.enter_context(_daemon("hypaced", "--link", words))
+        return stack.enter_context(daemons.running("hypaced", "--link", words))
 
     for name in ("epoch", "guard", "guard_cap", "cpu", "export_keys"):
         if getattr(engine, name) is not None:
@@ -156,7 +98,7 @@ def _explain(refused: Refused, wanted: abi.Limits) -> PacerError:
     return PacerError("; ".join([refused.reason, *over, "lower the settings, or ask for more"]))
 
 
-def _attach_to_xen(stack: ExitStack, config: Config, grant: xen.Grant) -> Backend:
+def _attach_to_xen(stack: ExitStack, config: Config, grant: xen.Grant) -> Attachment:
     wanted = grant.size(config)
     control = module.ModuleControl()
     stack.callback(control.close)
@@ -164,11 +106,11 @@ def _attach_to_xen(stack: ExitStack, config: Config, grant: xen.Grant) -> Backen
         control.call(abi.Op.ATTACH, abi.GuestAttach(wanted, abi.Link.XEN))
     except Refused as refused:
         raise _explain(refused, wanted) from None
-    return Backend(control, wanted, grant.epoch_ns)
+    return Attachment(control, wanted, grant.epoch_ns)
 
 
 @contextmanager
-def attached(config: Config) -> Iterator[Backend]:
+def attached(config: Config) -> Iterator[Attachment]:
     """Yield an engine that is sized for `config`, and has no shapes or peers yet."""
     if grant := xen.find_grant(config, _uses_module(config)):
         with ExitStack() as stack:
@@ -189,4 +131,4 @@ def attached(config: Config) -> Iterator[Backend]:
         if needed.cells_per_epoch > wanted.cells_per_epoch:
             stack.close()
             control, wanted = _attach(stack, config, needed), needed
-        yield Backend(control, wanted, epoch_ns)
+        yield Attachment(control, wanted, epoch_ns)

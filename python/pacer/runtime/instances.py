@@ -1,4 +1,4 @@
-"""How `pacer status` and `pacer reload` reach a user's running tenants: a socket each.
+"""How `pacer status` and `pacer reload` reach a user's daemons: a socket each.
 
 A request is one line of JSON, and so is its answer. The folder is private, as answers are secret.
 """
@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import PacerError
+from ..base.errors import EXIT_FAILED, PacerError
+from ..base.log import say
 
 FORMAT = 1
 ANSWER_WITHIN = 120  # seconds: a tenant may have a million classes, or thousands of tunnels
@@ -63,6 +64,23 @@ def listening() -> Iterator[socket.socket]:
             path.unlink(missing_ok=True)
 
 
+def _failure(error: Exception) -> dict[str, Any]:
+    if isinstance(error, PacerError):
+        return {"error": str(error), "status": error.status}
+    return {"error": f"an unforeseen {error!r:.200}; please report it", "status": EXIT_FAILED}
+
+
+def reloaded(reload: Callable[[], str]) -> dict[str, Any]:
+    """Log and return the outcome. Whatever the files hold, the daemon runs on."""
+    try:
+        summary = reload()
+    except Exception as error:
+        say(f"not reloaded: {_failure(error)['error']}")
+        return _failure(error)
+    say(f"reloaded ({summary})")
+    return {"summary": summary}
+
+
 def answer(listener: socket.socket, handlers: dict[str, Callable[[], dict[str, Any]]]) -> None:
     with suppress(OSError), listener.accept()[0] as connection:
         connection.settimeout(2)
@@ -75,8 +93,8 @@ def answer(listener: socket.socket, handlers: dict[str, Callable[[], dict[str, A
         else:
             try:
                 reply = handler()
-            except PacerError as error:
-                reply = {"error": str(error), "status": error.status}
+            except Exception as error:
+                reply = _failure(error)
         connection.sendall(json.dumps({"format": FORMAT} | reply).encode() + b"\n")
 
 

@@ -1,15 +1,12 @@
 """Status reports in Prometheus's text format: the provider's view, or the tenant's."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ..abi import counters
+from ..base import prometheus
 from ..base.address import Address
-from .tenant import cannot_listen
 
 Report = dict[str, Any]
 
@@ -48,54 +45,21 @@ def _samples(report: Report, secret: bool) -> Iterator[tuple[str, str, dict[str,
                 yield name, text, labels, tunnel[field]
 
 
-def render(reports: Iterable[Report], secret: bool, by_pid: bool = False) -> str:
-    families: dict[str, list[str]] = {}
+def samples(reports: Iterable[Report], secret: bool, by_pid: bool) -> Iterator[prometheus.Sample]:
     for report in reports:
-        for short, text, labels, value in _samples(report, secret):
-            name, kind = f"pacer_{short}", "counter" if short.endswith("_total") else "gauge"
-            lines = families.setdefault(name, [f"# HELP {name} {text}", f"# TYPE {name} {kind}"])
-            # No label needs escaping: a peer's name has no quote, backslash or line end.
-            labels = ({"pid": report["pid"]} if by_pid else {}) | labels
-            inside = ",".join(f'{key}="{label}"' for key, label in labels.items())
-            lines.append(f"{name}{{{inside}}} {value}" if inside else f"{name} {value}")
-    return "".join(line + "\n" for lines in families.values() for line in lines)
+        own = {"pid": report["pid"]} if by_pid else {}
+        for name, text, labels, value in _samples(report, secret):
+            yield prometheus.Sample(f"pacer_{name}", text, own | labels, value)
 
 
-@contextmanager
-def serving(address: Address, latest: Callable[[], Report], secret: bool) -> Iterator[Address]:
+def render(reports: Iterable[Report], secret: bool, by_pid: bool = False) -> str:
+    return prometheus.render(samples(reports, secret, by_pid))
+
+
+def serving(
+    address: Address, latest: Callable[[], Report], secret: bool
+) -> AbstractContextManager[Address]:
     """Serve the last poll's report, so that a scrape can't time GPace's work."""
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            if self.path.partition("?")[0] != "/metrics":
-                self.send_error(404, "The metrics are at /metrics")
-                return
-            body = render([latest()], secret).encode()
-            self.send_response(200)
-            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
-    class Server(ThreadingTCPServer):
-        address_family = address.family
-        allow_reuse_address = daemon_threads = True
-
-        def handle_error(self, request: Any, client_address: Any) -> None:
-            """A scraper that hangs up is its own affair."""
-
-    try:
-        server = Server(address.sockaddr, Handler)
-    except OSError as error:
-        raise cannot_listen(address, error.errno, error.strerror) from None
-    with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield address._replace(port=server.server_address[1])
-        finally:
-            server.shutdown()
+    return prometheus.serving(
+        address, prometheus.Sampled(lambda: samples([latest()], secret, False))
+    )

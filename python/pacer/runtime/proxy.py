@@ -13,12 +13,12 @@ from contextlib import suppress
 from enum import Enum
 from ipaddress import ip_address
 
-from ..base.address import LOOPBACK, Address, join, parse_name
+from ..base.address import LOOPBACK, Address, cannot_listen, join, parse_name
 from ..base.errors import PacerError
 from ..base.log import Throttle, say
 from ..config import DIRECTORY_SERVICE
 from . import directory
-from .tenant import Tenant, cannot_listen
+from .tenant import Tenant
 
 MAX_REQUEST = 16384  # bytes
 REQUEST_WITHIN = NAMES_WITHIN = 10  # seconds

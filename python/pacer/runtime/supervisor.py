@@ -16,8 +16,7 @@ from ..base.errors import EXIT_DONE, PacerError
 from ..base.log import say
 from ..config import Config, keys
 from ..config.shape import Exchanges
-from . import engine as backend
-from . import instances
+from . import engine, instances
 from .directory import Directory
 from .monitor import Monitor
 from .tenant import Tenant
@@ -71,11 +70,13 @@ class Supervisor:
         config = load()
         self._selector = stack.enter_context(selectors.DefaultSelector())
         self._selector.register(stop, selectors.EVENT_READ)
-        engine = stack.enter_context(backend.attached(config))
+        attachment = stack.enter_context(engine.attached(config))
         self._directory = None
         if config.listen:
             self._directory = stack.enter_context(closing(Directory(self._selector)))
-        self._tenant = Tenant(engine, config, self._directory.address if self._directory else None)
+        self._tenant = Tenant(
+            attachment, config, self._directory.address if self._directory else None
+        )
         self._monitor = Monitor(self._tenant, command)
         self._proxies: dict[str, Proxy] = {}
         stack.callback(self._keep_proxies, {})
@@ -95,7 +96,7 @@ class Supervisor:
             requests, selectors.EVENT_READ, lambda: instances.answer(requests, handlers)
         )
         # It is readable only once the engine has gone, and then polling raises Gone.
-        self._selector.register(engine.control, selectors.EVENT_READ, self._monitor.poll)
+        self._selector.register(attachment.control, selectors.EVENT_READ, self._monitor.poll)
         _warn(config)
         self._announce()
 

@@ -1,6 +1,5 @@
 """Brings an engine to a configuration, changing only what differs, so that flows go on."""
 
-import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,13 +9,12 @@ from typing import TypeVar
 
 from .. import abi
 from ..abi import eventlog
-from ..base.address import Address
-from ..base.errors import PacerError
+from ..base.address import Address, cannot_listen
 from ..base.units import MS
 from ..config import DIRECTORY_SERVICE, Client, Config, Peer, Server, shape
 from . import directory, limits, sources
 from .control import Refused
-from .engine import Backend
+from .engine import Attachment
 
 K = TypeVar("K")
 # A listener: its address as asked for, and where that is for any port, its peer and service.
@@ -31,16 +29,6 @@ def _renumber(old: dict[K, int], keys: Iterable[K], busy: Iterable[int]) -> dict
     return {key: old[key] if key in old else next(free) for key in keys}
 
 
-def cannot_listen(address: Address, code: int | None, reason: str | None) -> PacerError:
-    cures = {
-        errno.EADDRINUSE: "stop the program that has the port, or choose another",
-        errno.EADDRNOTAVAIL: "choose an address of this machine",
-        errno.EACCES: "choose a port that you may use",
-    }
-    cure = cures.get(code or 0, "choose another address")
-    return PacerError(f"can't listen at {address}: {reason}; {cure}")
-
-
 @contextmanager
 def _listening(address: Address) -> Iterator[None]:
     try:
@@ -50,7 +38,7 @@ def _listening(address: Address) -> Iterator[None]:
 
 
 class Tenant:
-    def __init__(self, backend: Backend, config: Config, directory_at: Address | None) -> None:
+    def __init__(self, backend: Attachment, config: Config, directory_at: Address | None) -> None:
         """Opens the UDP ports; follow with apply()."""
         self.control, self.limits, self.epoch_ns = backend
         self.config = Config(config.origin, config.engine, config.listen)

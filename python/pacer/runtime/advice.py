@@ -1,0 +1,59 @@
+"""What to tell the operator when a counter rises, or a tunnel does not come up."""
+
+from .. import abi
+from ..base.units import format_rate, format_size
+from ..config import Client, Peer, shape
+
+HELLOS_BEFORE_ADVICE = 3
+
+_MORE_FLOWS = "start the engine with a larger `flows` setting"
+# What to do when a counter rises. Departures are logged whether or not they are here.
+CURES = {
+    "late_batches": "give the engine a CPU of its own, or a longer `guard`",
+    "unknown_classes": "add the class to the schedule",
+    "overflows": "raise cells or request_cells",
+    "late_indicators": "raise decide",
+    "late_writes": "raise delay",
+    "late_closes": "raise delay, or let the client close first",
+    "renewed_bursts": "a longer burst hides more",
+    "memory_resets": "raise the `memory` setting",
+    "ring_backlogs": "raise the `cells_per_epoch` setting",
+    "flows_refused": _MORE_FLOWS,
+    "flows_turned_away": _MORE_FLOWS,
+    "connections_refused": _MORE_FLOWS,
+    "events_dropped": "check the disk that holds the event log",
+    "ring_faults": "this is a bug in GPace; please report it",
+    "peer_faults": "check that the peer runs a matching version",
+}
+
+
+def _refusal(status: abi.TunnelStatus) -> str:
+    rate = format_rate(shape.rate_of(status.spacing_ns, status.cell))
+    part = f"its parts have up to {status.part_cells:,} cells"
+    reasons = {
+        abi.Refusal.CELL: f"its cells have {status.cell} bytes, more than our --cell",
+        abi.Refusal.PART: f"{part}, which is past --max-part; raise that to accept it",
+        abi.Refusal.RATE: f"it sends at {rate}, which is past --max-rate; raise that to accept it",
+        abi.Refusal.MEMORY: f"{part} ({format_size(status.part_cells * status.cell)}); "
+        "set --memory to more than twice that",
+    }
+    return "refused the server: " + reasons.get(status.refusal, "its shape needs a later Pacer")
+
+
+def on_tunnel(peer: Peer, status: abi.TunnelStatus, cell: int) -> str | None:
+    if isinstance(peer, Client) or status.state == abi.State.UP:
+        return None
+    if status.state == abi.State.SILENT:
+        return "the server has fallen silent; waiting for it, and shaking hands again"
+    if status.refusal:
+        return _refusal(status)
+    if status.unanswered_hellos < HELLOS_BEFORE_ADVICE:
+        return None
+    return (
+        f"no answer from {peer.peer}. A server is silent to strangers, so check that:\n"
+        f"  - it is running, and no firewall blocks UDP port {peer.peer.port};\n"
+        f"  - it has the key in {peer.key.path};\n"
+        f"  - the path's MTU lets UDP packets of {cell} bytes through "
+        "(if not, try --cell 1200 at both ends);\n"
+        "  - this machine's clock has not been set back (if it has, restart the server)."
+    )

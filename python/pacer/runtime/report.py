@@ -1,0 +1,81 @@
+"""A tenant's status, as `pacer status --json` prints it."""
+
+import os
+from typing import Any
+
+from .. import abi
+from ..abi import counters
+from ..base.address import Address
+from ..config import Client, Peer, Server, shape
+from . import advice
+from .reading import Reading
+from .tenant import Tenant
+
+
+def problems(tenant: Tenant, reading: Reading) -> list[str]:
+    """A server's clients come and go, but a client needs its tunnel."""
+    cell = tenant.limits.cell
+    statuses = [(peer, reading.tunnel(n, peer)) for n, peer in tenant.servers.items()]
+    found = [
+        f"tunnel to {peer.name}: {advice.on_tunnel(peer, status, cell) or 'not up yet'}"
+        for peer, status in statuses
+        if status.state != abi.State.UP
+    ]
+    if reading.guest.log_errno:
+        found.append(f"can't write the event log: {os.strerror(reading.guest.log_errno)}")
+    return found
+
+
+def _describe_tunnel(tenant: Tenant, reading: Reading, tunnel: int, peer: Peer) -> dict[str, Any]:
+    status = reading.tunnel(tunnel, peer)
+    described = {
+        "name": peer.name,
+        "tunnel": tunnel,
+        "role": "server" if isinstance(peer, Client) else "client",
+        "state": abi.State(status.state).name.lower(),
+        "peer": str(Address.unpack(status.peer)) if status.peer.port else None,
+        "mode": abi.Mode(status.mode).name.lower(),
+        "learn": bool(status.flags & abi.SHAPE_LEARN),
+        "shape": shape.describe(status),
+    }
+    if isinstance(peer, Server):
+        local = {str(n): str(tenant.local[tunnel, n]) for n in peer.local}
+        described |= {"peer": str(peer.peer), "local": local}
+    else:
+        described["source"] = str(tenant.sources[peer.name].ip)
+    numbers = "cell grid_us burst_us rtt_us window cells_sent cells_received"
+    secrets = "flows bytes_sent bytes_received padding_sent"
+    return described | {name: getattr(status, name) for name in f"{numbers} {secrets}".split()}
+
+
+def build(tenant: Tenant, reading: Reading, command: str) -> dict[str, Any]:
+    """Documentation/commands.md has the fields."""
+    host = reading.host
+    return {
+        "pid": os.getpid(),
+        "command": command,
+        "uptime_s": round(reading.uptime, 1),
+        "listen": [str(address) for address in tenant.listen],
+        "engine": {
+            "hypace": "xen" if host.flags & abi.Host.XEN else "hypaced",
+            "gpace": "module" if reading.guest.flags & abi.Guest.KERNEL else "gpaced",
+            "masking": "dedicated" if host.flags & abi.Host.DEDICATED else "best-effort",
+            "features": [str(flag.name).lower() for flag in abi.Host if host.flags & flag],
+            "epoch_ns": host.epoch_ns,
+            "guard_ns": host.guard_ns,
+            "send_errors": host.send_errors,
+            "sockets": reading.guest.sockets,
+        },
+        "limits": {
+            name: getattr(tenant.limits, name)
+            for name in ("cell", "cells_per_epoch", "tunnels", "flows", "classes")
+        }
+        | {"memory": tenant.limits.tx_blocks * abi.BLOCK},
+        "tunnels": [
+            _describe_tunnel(tenant, reading, n, peer) for n, peer in sorted(tenant.peers.items())
+        ],
+        "counters": reading.counters,
+        "departures": {c.name: reading.counters[c.name] for c in counters.DEPARTURES},
+        "recent_departures": [c.name for c in counters.DEPARTURES if reading.rose_recently(c.name)],
+        "problems": problems(tenant, reading),
+    }
