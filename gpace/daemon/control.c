@@ -73,7 +73,7 @@ static int set_backend(const struct pacer_backend *settings, bool present)
 
 static void get_status(struct pacer_guest_status *status)
 {
-	*status = (struct pacer_guest_status){ .flags = has_priority ? PACER_GUEST_PRIORITY : 0 };
+	*status = (struct pacer_guest_status){ .flags = has_priority() ? PACER_GUEST_PRIORITY : 0 };
 	if (!tenant)
 		return;
 	status->flags |= PACER_GUEST_LINKED;
@@ -173,8 +173,8 @@ static int connect_controller(int fd, bool owner)
 
 		if (controller->connected || controller->ticket)
 			continue;
-		*controller =
-			(struct controller){ .watch = { fd, controller_ready }, .owner = owner };
+		*controller = (struct controller){ .watch = { .fd = fd, .ready = controller_ready },
+						   .owner = owner };
 		result = loop_add(&controller->watch, EPOLLIN);
 		controller->connected = !result;
 		return result;
@@ -194,7 +194,7 @@ int control_adopt(int fd)
 
 static void listener_ready(struct watch *watch, uint32_t events)
 {
-	int fd = loop_accept(watch->fd);
+	int fd = loop_accept(watch, true);
 
 	if (fd >= 0 && connect_controller(fd, false))
 		close(fd);

@@ -15,16 +15,24 @@
 
 /* NULL until a controller attaches one. */
 extern struct gp_tenant *tenant;
-extern bool has_priority;
 
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool has_priority(void);
+
+/* closer.c. It must start before any other thread. */
+int closer_start(void);
+void close_later(int fd);
+/* While it is, no more descriptors may be taken from strangers. */
+bool closer_is_behind(void);
 
 /* loop.c */
 struct watch {
 	int fd;
 	void (*ready)(struct watch *watch, uint32_t events);
+	struct watch *next_resting;
 };
 
+uint64_t now_ns(void);
 int loop_start(void);
 int loop_add(struct watch *watch, uint32_t events);
 void loop_change(struct watch *watch, uint32_t events);
@@ -33,8 +41,13 @@ void loop_remove(struct watch *watch);
 void loop_close(struct watch *watch);
 void loop_stop(int status);
 int loop_run(void);
-/* Returns a descriptor or minus errno. With none to spare, it turns the caller away. */
-int loop_accept(int listener);
+/* Leaves a listener alone for a moment. One that can't be served would wake the loop for ever. */
+void loop_rest(struct watch *listener);
+/*
+ * Returns a descriptor, -EAGAIN to be left until it is ready again, or why a caller was lost. With
+ * `may_close`, a caller for whom there is no descriptor is turned away, and otherwise it waits.
+ */
+int loop_accept(struct watch *listener, bool may_close);
 
 /* One message with the descriptors sent along, all of which the caller must close. */
 #define MESSAGE_FDS_MAX 253

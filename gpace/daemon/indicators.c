@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <pacer/indicator.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -17,7 +16,6 @@
 #define CALLS_AT_ONCE 16
 /* Callers that have connected and not yet spoken. One more displaces the oldest. */
 #define CALLERS_MAX 256
-#define CLOSER_STACK (64 << 10)
 
 struct port {
 	struct watch watch;
@@ -29,40 +27,6 @@ struct port {
 static struct port *ports;
 static struct watch callers[CALLERS_MAX];
 static unsigned int next_caller;
-
-static void *close_all(void *argument)
-{
-	struct message_fds *fds = argument;
-
-	while (fds->count)
-		close(fds->fds[--fds->count]);
-	free(fds);
-	return NULL;
-}
-
-/* Closing what a stranger sent can block for as long as the stranger likes: SO_LINGER, or FUSE. */
-static void discard(const struct message_fds *fds)
-{
-	struct message_fds *copy = malloc(sizeof(*copy));
-	pthread_attr_t attributes;
-	pthread_t thread;
-
-	if (!copy)
-		return;
-	*copy = *fds;
-	pthread_attr_init(&attributes);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	pthread_attr_setstacksize(&attributes, CLOSER_STACK);
-	if (pthread_create(&thread, &attributes, close_all, copy))
-		close_all(copy);
-	pthread_attr_destroy(&attributes);
-}
-
-/* A caller's own socket may hold more descriptors, unread. */
-static void discard_caller(int fd)
-{
-	discard(&(struct message_fds){ .count = 1, .fds = { fd } });
-}
 
 static uint64_t namespace_of(int fd)
 {
@@ -98,7 +62,10 @@ static int32_t indicate(struct gp_flow *flow, const struct gpace_indicator *indi
 				  sockets_unread(flow, application));
 }
 
-/* Returns false if the caller has not spoken yet. Otherwise `caller` is closed. */
+/*
+ * Returns false if the caller has not spoken yet. Otherwise `caller` is closed. A caller's own
+ * socket may hold more descriptors, unread, so closing that can block too.
+ */
 static bool serve(int caller)
 {
 	struct gpace_indicator indicator;
@@ -115,22 +82,22 @@ static bool serve(int caller)
 	}
 	/* Before the answer, so that the application's own close is the last, and is not late. */
 	if (flow)
-		close(fds.fds[0]);
-	else if (fds.count)
-		discard(&fds);
+		close(fds.fds[--fds.count]);
+	while (fds.count)
+		close_later(fds.fds[--fds.count]);
 	send(caller, &answer, sizeof(answer), MSG_NOSIGNAL);
 	if (flow)
 		close(caller);
 	else
-		discard_caller(caller);
+		close_later(caller);
 	return true;
 }
 
 static void caller_ready(struct watch *watch, uint32_t events)
 {
 	loop_remove(watch);
-	if (!serve(watch->fd))
-		discard_caller(watch->fd);
+	if (closer_is_behind() || !serve(watch->fd))
+		close_later(watch->fd);
 	watch->ready = NULL;
 }
 
@@ -140,7 +107,7 @@ static void await_caller(int fd)
 
 	if (watch->ready)
 		caller_ready(watch, 0);
-	*watch = (struct watch){ fd, caller_ready };
+	*watch = (struct watch){ .fd = fd, .ready = caller_ready };
 	if (loop_add(watch, EPOLLIN))
 		caller_ready(watch, 0);
 }
@@ -149,7 +116,14 @@ static void port_ready(struct watch *watch, uint32_t events)
 {
 	int i, fd;
 
-	for (i = 0; i < CALLS_AT_ONCE && (fd = loop_accept(watch->fd)) >= 0; i++) {
+	for (i = 0; i < CALLS_AT_ONCE; i++) {
+		if (closer_is_behind()) {
+			loop_rest(watch);
+			return;
+		}
+		fd = loop_accept(watch, false);
+		if (fd < 0)
+			return;
 		if (!serve(fd))
 			await_caller(fd);
 	}
@@ -168,7 +142,7 @@ static int open_port(struct port *port)
 	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return -errno;
-	port->watch = (struct watch){ fd, port_ready };
+	port->watch = (struct watch){ .fd = fd, .ready = port_ready };
 	if (bind(fd, (struct sockaddr *)&name, sizeof(name.sun_family) + 1 + length) ||
 	    listen(fd, SOMAXCONN))
 		result = -errno;
@@ -231,6 +205,6 @@ void indicators_drop(uint16_t number)
 		return;
 	*place = port->next;
 	loop_remove(&port->watch);
-	discard_caller(port->watch.fd);
+	close_later(port->watch.fd);
 	free(port);
 }

@@ -58,10 +58,13 @@ static int reach(const char *path, int given)
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
 	int fd = *path ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)
 		       : fcntl(given, F_DUPFD_CLOEXEC, 0);
+	const struct timeval patience = { .tv_sec = ATTACH_PATIENCE_MS / 1000 };
 	int error;
 
 	if (fd < 0)
 		return -errno;
+	/* connect() waits for room in the listener's queue. */
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 	memcpy(name.sun_path, path, PACER_PATH_BYTES);
 	if (!*path || !connect(fd, (struct sockaddr *)&name, sizeof(name)))
 		return fd;
@@ -129,8 +132,8 @@ static int join(struct pacer_command *command, int region_fd, int given)
 	const struct pacer_guest_attach *attach = (void *)command->body;
 	int result;
 
-	bell = (struct watch){ -1, bell_ready };
-	commands = (struct watch){ reach(attach->path, given), commands_ready };
+	bell = (struct watch){ .fd = -1, .ready = bell_ready };
+	commands = (struct watch){ .fd = reach(attach->path, given), .ready = commands_ready };
 	if (commands.fd < 0)
 		return commands.fd;
 	result = shake_hands(command, region_fd);

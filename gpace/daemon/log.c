@@ -21,14 +21,6 @@ static sem_t work;
 static atomic_bool woken, ending;
 static atomic_int last_error;
 
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
-
 /* What can't be written stays, and is tried again with the next record. */
 static void write_out(void)
 {
@@ -50,8 +42,6 @@ static void *run_writer(void *unused)
 {
 	const struct timespec delay = { .tv_nsec = GP_JOURNAL_DELAY_MS * 1000000L };
 
-	/* Unlike the loop, it has no deadline. */
-	pthread_setschedparam(pthread_self(), SCHED_OTHER, &(struct sched_param){ 0 });
 	while (!ending) {
 		sem_wait(&work);
 		if (!ending)

@@ -7,13 +7,25 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #define BATCH 64
+#define REST_MS 20
 
 static int poller, spare, exit_status = -1;
 static struct epoll_event batch[BATCH];
 static int batch_next, batch_count;
+static struct watch *resting;
+static uint64_t rest_ends_ns;
+
+uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
 
 static void take_spare(void)
 {
@@ -45,8 +57,13 @@ void loop_change(struct watch *watch, uint32_t events)
 
 void loop_remove(struct watch *watch)
 {
+	struct watch **place = &resting;
 	int i;
 
+	while (*place && *place != watch)
+		place = &(*place)->next_resting;
+	if (*place)
+		*place = watch->next_resting;
 	epoll_ctl(poller, EPOLL_CTL_DEL, watch->fd, NULL);
 	for (i = batch_next; i < batch_count; i++) {
 		if (batch[i].data.ptr == watch)
@@ -67,10 +84,27 @@ void loop_stop(int status)
 		exit_status = status;
 }
 
+void loop_rest(struct watch *listener)
+{
+	if (!resting)
+		rest_ends_ns = now_ns() + REST_MS * 1000000ull;
+	loop_remove(listener);
+	listener->next_resting = resting;
+	resting = listener;
+}
+
+/* Returns how long the loop may wait, in milliseconds. */
+static int end_rests(void)
+{
+	while (resting && now_ns() >= rest_ends_ns && !loop_add(resting, EPOLLIN))
+		resting = resting->next_resting;
+	return resting ? REST_MS : -1;
+}
+
 int loop_run(void)
 {
 	while (exit_status < 0) {
-		batch_count = epoll_wait(poller, batch, BATCH, -1);
+		batch_count = epoll_wait(poller, batch, BATCH, end_rests());
 		if (batch_count < 0 && errno != EINTR) {
 			say("epoll_wait: %s", strerror(errno));
 			return 1;
@@ -86,21 +120,33 @@ int loop_run(void)
 	return exit_status;
 }
 
-int loop_accept(int listener)
+/* With no descriptor to spare, a connection would hang in the queue. Returns whether one went. */
+static bool turn_away(int listener)
 {
-	int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	int fd;
 
-	if (fd >= 0)
-		return fd;
-	if (errno != EMFILE && errno != ENFILE)
-		return -errno;
-	/* Left in the queue, the connection would hang, and wake the loop for ever. */
-	close(spare);
+	if (spare >= 0)
+		close(spare);
 	fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 	if (fd >= 0)
 		close(fd);
 	take_spare();
-	return fd >= 0 ? -EMFILE : -EAGAIN;
+	return fd >= 0;
+}
+
+int loop_accept(struct watch *listener, bool may_close)
+{
+	int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd >= 0)
+		return fd;
+	if (errno == EAGAIN || errno == ECONNABORTED)
+		return -errno;
+	if (errno == EMFILE && may_close && turn_away(listener->fd))
+		return -EMFILE;
+	/* The machine is short of files or memory, and the connection is still in the queue. */
+	loop_rest(listener);
+	return -EAGAIN;
 }
 
 ssize_t receive_with_fds(int socket, void *message, size_t size, struct message_fds *fds)

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* gpaced's command line, and how it asks to be scheduled. */
+/* gpaced's command line and signals. */
 #include "gpaced.h"
 
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,19 +14,24 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
-/* Below hypaced's, whose deadlines are finer. */
-#define REALTIME_PRIORITY 5
-#define FALLBACK_NICE (-10)
+#include "../../hypace/linux/realtime.h"
+
+#define PRIORITY_MAX 99
+#define STOCK_NICE (-10)
+/* Strangers decide how much work there is. With more than this, the loop is no longer real-time. */
+#define REALTIME_PERCENT 50
 
 static const char usage[] =
-	"usage: gpaced [--control-fd FD] [--control PATH] [--no-priority]\n"
+	"usage: gpaced [--control-fd FD] [--control PATH] [--priority N | --no-priority]\n"
 	"Moves bytes between TCP sockets and HyPace. `pacer serve`, `connect` and `up` start it.\n"
 	"  --control-fd FD  take commands on this SOCK_SEQPACKET socket, and exit when it closes\n"
 	"  --control PATH   take commands on a new socket, for this user alone\n"
+	"  --priority N     ask for this real-time priority, from 1 to 99, under a watchdog\n"
 	"  --no-priority    do not ask to run ahead of other processes\n";
 
 struct gp_tenant *tenant;
-bool has_priority;
+static atomic_bool is_realtime;
+static bool is_favoured;
 
 void say(const char *format, ...)
 {
@@ -40,15 +44,6 @@ void say(const char *format, ...)
 	fprintf(stderr, "gpaced: %s\n", line);
 }
 
-/* Time spent waiting for a CPU comes out of the application's decide, delay and grid. */
-static bool ask_for_priority(void)
-{
-	struct sched_param parameters = { .sched_priority = REALTIME_PRIORITY };
-
-	return !sched_setscheduler(0, SCHED_FIFO, &parameters) ||
-	       !setpriority(PRIO_PROCESS, 0, FALLBACK_NICE);
-}
-
 static void allow_many_sockets(void)
 {
 	struct rlimit limit;
@@ -57,6 +52,21 @@ static void allow_many_sockets(void)
 		return;
 	limit.rlim_cur = limit.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* Time spent waiting for a CPU comes out of the application's decide, delay and grid. */
+static void ask_for_priority(int realtime)
+{
+	int result = realtime ? realtime_enter(realtime, REALTIME_PERCENT, &is_realtime) : 0;
+
+	if (result)
+		say("warning: running without real-time priority: %s", strerror(-result));
+	is_favoured = !setpriority(PRIO_PROCESS, 0, STOCK_NICE);
+}
+
+bool has_priority(void)
+{
+	return is_realtime || is_favoured;
 }
 
 static void terminated(struct watch *watch, uint32_t events)
@@ -85,12 +95,13 @@ static int watch_signals(bool owned)
 	return signals.fd < 0 ? -errno : loop_add(&signals, EPOLLIN);
 }
 
-static int parse_fd(const char *text)
+/* Returns -1 unless it is a number from 0 to `most`. */
+static int parse_number(const char *text, int most)
 {
 	char *end;
-	long fd = strtol(text, &end, 10);
+	long number = strtol(text, &end, 10);
 
-	return *text && !*end && fd >= 0 && fd <= INT_MAX ? fd : -1;
+	return *text && !*end && number >= 0 && number <= most ? number : -1;
 }
 
 static bool succeeded(int result, const char *what)
@@ -105,13 +116,14 @@ int main(int argc, char **argv)
 	static const struct option options[] = {
 		{ "control-fd", required_argument, NULL, 'f' },
 		{ "control", required_argument, NULL, 'c' },
+		{ "priority", required_argument, NULL, 'p' },
 		{ "no-priority", no_argument, NULL, 'n' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
 	const char *fd = NULL, *path = NULL;
 	bool priority = true;
-	int option, status = 1;
+	int option, realtime = 0, status = 1;
 
 	while ((option = getopt_long(argc, argv, "h", options, NULL)) > 0 && option != '?') {
 		if (option == 'h') {
@@ -120,16 +132,19 @@ int main(int argc, char **argv)
 		}
 		fd = option == 'f' ? optarg : fd;
 		path = option == 'c' ? optarg : path;
+		realtime = option == 'p' ? parse_number(optarg, PRIORITY_MAX) : realtime;
 		priority &= option != 'n';
 	}
-	if (option > 0 || optind < argc || (!fd && !path)) {
+	if (option > 0 || optind < argc || (!fd && !path) || realtime < 0) {
 		fputs(usage, stderr);
 		return 2;
 	}
 	allow_many_sockets();
-	has_priority = priority && ask_for_priority();
+	if (priority)
+		ask_for_priority(realtime);
 	if (succeeded(loop_start(), "epoll") && succeeded(watch_signals(fd), "signalfd") &&
-	    (!fd || succeeded(control_adopt(parse_fd(fd)), "--control-fd")) &&
+	    succeeded(closer_start(), "can't start a thread") &&
+	    (!fd || succeeded(control_adopt(parse_number(fd, INT_MAX)), "--control-fd")) &&
 	    (!path || succeeded(control_listen(path), path)))
 		status = loop_run();
 	link_end();

@@ -89,7 +89,7 @@ static struct stream *stream_new(int fd)
 	struct stream *stream = calloc(1, sizeof(*stream));
 
 	if (stream) {
-		stream->watch = (struct watch){ fd, stream_ready };
+		stream->watch = (struct watch){ .fd = fd, .ready = stream_ready };
 		if (!loop_add(&stream->watch, EPOLLIN | EPOLLOUT | EPOLLET))
 			return stream;
 	}
@@ -209,7 +209,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 	int i;
 
 	for (i = 0; i < ACCEPTS_AT_ONCE; i++) {
-		int fd = loop_accept(watch->fd);
+		int fd = loop_accept(watch, true);
 		struct stream *stream = fd < 0 ? NULL : stream_new(fd);
 
 		if (fd == -EAGAIN)
@@ -240,7 +240,7 @@ static int open_listener(struct listener *listener, struct pacer_address *addres
 
 	if (fd < 0)
 		return fd;
-	listener->watch = (struct watch){ fd, listener_ready };
+	listener->watch = (struct watch){ .fd = fd, .ready = listener_ready };
 	if (set_option(fd, SOL_SOCKET, SO_REUSEADDR) || bind(fd, &name.any, length) ||
 	    listen(fd, SOMAXCONN))
 		result = -errno;

@@ -35,6 +35,8 @@ def _start_gpace(stack: ExitStack, config: Config) -> Control:
     if _uses_module(config):
         return module.ModuleControl()
     arguments = ["--no-priority"] if config.engine.priority == 0 else []
+    if config.engine.priority:  # below hypaced's, whose deadlines are the harder
+        arguments = ["--priority", str(max(config.engine.priority // 2, 1))]
     return daemons.DaemonControl(
         stack.enter_context(daemons.running("gpaced", "--control-fd", arguments))
     )
