@@ -15,7 +15,7 @@ FLOORS = [
     ["base", "aliases"],
     ["abi", "indicator"],
     ["config"],
-    ["runtime"],
+    ["runtime", "service"],
     ["lab"],
     PARTS,
     ["demo"],

@@ -1,0 +1,1 @@
+"""What Pacer's network services share: HTTPS, a database and certificates."""
