@@ -18,7 +18,7 @@ PAPER_GBIT = 3.8
 
 
 def read(**load):
-    return meter.measure(cells=CELLS, epochs=600, bare=1, priority=10, **load)
+    return meter.measure(cells=CELLS, epochs=600, bare=1, priority=0, **load)
 
 
 def cost(reading, *steps):

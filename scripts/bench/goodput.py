@@ -1,4 +1,4 @@
-"""One TCP stream, measured by iperf3, through Pacer's cover, stunnel and wireguard-go."""
+"""One TCP stream, by iperf3, through cover, the last release, stunnel and wireguard-go."""
 
 import json
 import os
@@ -8,10 +8,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pacer.lab import servers
+from pacer.lab.checkout import Unavailable
 from pacer.lab.hypaced import eventually, flood, private_memory
 from pacer.lab.namespaces import linked_namespaces
+from pacer.lab.release import release_prefix
 from pacer.lab.tunnel import Tunnel
 
+from .peers import NO_WIREGUARD, running, wireguard_between
 from .results import Sample, interleaved
 
 WARM_UP = 1  # seconds
@@ -23,15 +26,6 @@ def iperf(seconds, port, host="127.0.0.1", prefix=()):
     words = ["iperf3", "-c", host, "-p", port, "--reverse", "--json", "-O", WARM_UP, "-t", seconds]
     printed = subprocess.check_output([*prefix, *map(str, words)], timeout=seconds + 60)
     return json.loads(printed)["end"]["sum_received"]["bits_per_second"] / 1e9
-
-
-@contextmanager
-def running(*words, **options):
-    with subprocess.Popen(list(map(str, words)), stdin=subprocess.DEVNULL, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 @contextmanager
@@ -47,17 +41,22 @@ def cover_flags(gbit, epoch_us=1000, guard_us=None):
     """For each end. The guard is fixed, at what a batch of that rate needs."""
     cells = gbit * 1000 * epoch_us / (8 * 1440)
     guard = f"{guard_us or min(round(60 + 1.25 * cells), epoch_us * 8 // 10)}us"
-    engine = ["--epoch", f"{epoch_us}us", "--guard", guard, "--guard-cap", guard, "--priority", 10]
+    engine = ["--epoch", f"{epoch_us}us", "--guard", guard, "--guard-cap", guard]
     cpus = sorted(os.sched_getaffinity(0))
     shape = ["--cover", f"{gbit * 1000:.0f}mbit", "--cover-up", "1mbit"]
     return [*shape, *engine, "--cpu", cpus[0]], [*engine, "--cpu", cpus[-1]]
 
 
-def pacer(folder, seconds, gbit, **timing):
+def pacer(folder, seconds, gbit, prefix=(), veth=False):
     """Returns Gbit/s, and the share of batches that were late."""
-    server, client = cover_flags(gbit, **timing)
-    with iperf_server() as port, Tunnel(folder, port, *server, client_flags=client) as tunnel:
-        rate = iperf(seconds, tunnel.port)
+    server, client = cover_flags(gbit)
+    with ExitStack() as stack:
+        sides = stack.enter_context(linked_namespaces()) if veth else None
+        near, far = (side.prefix for side in sides) if sides else ((), ())
+        port = stack.enter_context(iperf_server(prefix=far))
+        where = {"between": sides, "prefixes": (prefix, prefix)}
+        tunnel = stack.enter_context(Tunnel(folder, port, *server, client_flags=client, **where))
+        rate = iperf(seconds, tunnel.port, prefix=near)
         ends = [end.counters() for end in (tunnel.server, tunnel.client)]
     return rate, sum(end["late_batches"] for end in ends) / sum(end["batches"] for end in ends)
 
@@ -84,64 +83,71 @@ def listening():
     return Path("/proc/net/tcp").read_text()
 
 
-def wg(*words, given=None):
-    return subprocess.check_output(["wg", *words], input=given, text=True).strip()
-
-
 def wireguard(folder, seconds, program):
-    secrets = [wg("genkey") for _ in range(2)]
-    with linked_namespaces() as sides, ExitStack() as stack:
-        for ours, side in enumerate(sides):
-            theirs, device = 1 - ours, f"wg{os.getpid()}-{ours}"
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            stack.enter_context(running(*side.prefix, program, "-f", device, **quiet))
-            eventually(Path(f"/var/run/wireguard/{device}.sock").exists)
-            (folder / "wg.key").touch(0o600)
-            (folder / "wg.key").write_text(secrets[ours])
-            side.run(
-                f"wg set {device} listen-port 51820 private-key {folder / 'wg.key'} "
-                f"peer {wg('pubkey', given=secrets[theirs])} allowed-ips 10.0.0.0/24 "
-                f"endpoint {sides[theirs].address}:51820"
-            )
-            side.run(f"ip address add 10.0.0.{ours + 1}/24 dev {device}")
-            side.run(f"ip link set {device} up")
-        with iperf_server("10.0.0.2", sides[1].prefix) as port:
-            return iperf(seconds, port, "10.0.0.2", sides[0].prefix)
+    with (
+        linked_namespaces() as sides,
+        wireguard_between(folder, sides, program) as host,
+        iperf_server(host, sides[1].prefix) as port,
+    ):
+        return iperf(seconds, port, host, sides[0].prefix)
 
 
-def best_rate(folder):
+def best_rate(folder, **where):
     """Cover has a set rate, and one that the machine can't keep only makes batches late."""
     best = 0, RATES[0]
     for gbit in RATES:
-        goodput, _ = pacer(folder, 1, gbit)
+        goodput, _ = pacer(folder, 1, gbit, **where)
         best = max(best, (goodput, gbit))
         if goodput < 0.7 * gbit and gbit > best[1]:
             break
     return best[1]
 
 
-def one_stream(results, args):
-    gbit, late = args.cover or best_rate(args.folder), []
+class Cover:
+    """A trial, at the rate of cover that suits it best."""
 
-    def ours():
-        rate, share = pacer(args.folder, args.seconds, gbit)
-        late.append(share)
+    def __init__(self, args, **where):
+        self._args, self._where, self._late = args, where, []
+        self._gbit = args.cover or best_rate(args.folder, **where)
+
+    def __call__(self):
+        rate, late = pacer(self._args.folder, self._args.seconds, self._gbit, **self._where)
+        self._late.append(late)
         return rate
 
-    trials = {"Pacer": ours, "stunnel": lambda: stunnel(args.folder, args.seconds)}
-    if args.wireguard and not os.geteuid():
-        trials["wireguard-go"] = lambda: wireguard(args.folder, args.seconds, args.wireguard)
-    rates = interleaved(args.rounds, trials)
-    results.plots["Goodput of one stream", "Gbit/s"] = rates
-    text = f"{rates['Pacer']:.2f} Gbit/s at a cover of {gbit:g}; {Sample(late):.1%} of batches late"
-    results.add("Goodput of one stream under cover", text)
-    for peer, least in (("wireguard-go", 1.0), ("stunnel", 0.5)):
-        if peer not in rates:
-            results.add(f"Beside {peer}", "not measured: it needs root, and Go 1.23 or later")
-            continue
+    def __str__(self):
+        return f"at a cover of {self._gbit:g}; {Sample(self._late):.1%} of batches late"
+
+
+def compare(results, link, trials, rounds, targets):
+    rates = interleaved(rounds, trials)
+    results.plots[f"Goodput of one stream, {link}", "Gbit/s"] = rates
+    text = f"{rates['Pacer']:.2f} Gbit/s {trials['Pacer']}"
+    results.add(f"Goodput of one stream under cover, {link}", text)
+    for peer, least in targets.items():
         ratio = rates["Pacer"].over(rates[peer])
         text = f"{ratio:.2f} × its {rates[peer]:.2f} Gbit/s"
+        text += f" {trials[peer]}" if isinstance(trials[peer], Cover) else ""
         results.add(f"Beside {peer}", text, f"at least {least} ×", ratio.median >= least)
+
+
+def on_loopback(results, args):
+    trials = {
+        "Pacer": Cover(args),
+        "the last release": Cover(args, prefix=release_prefix()),
+        "stunnel": lambda: stunnel(args.folder, args.seconds),
+    }
+    compare(results, "on loopback", trials, args.rounds, {"the last release": 1.0, "stunnel": 0.5})
+
+
+def on_veth(results, args):
+    if not args.wireguard:
+        raise Unavailable(NO_WIREGUARD)
+    trials = {
+        "Pacer": Cover(args, veth=True),
+        "wireguard-go": lambda: wireguard(args.folder, args.seconds, args.wireguard),
+    }
+    compare(results, "over a veth pair", trials, args.rounds, {"wireguard-go": 1.0})
 
 
 def under_flood(results, args):

@@ -21,8 +21,7 @@ from .results import Sample, interleaved
 
 PAGES = {"page.html": 75_000, "small.html": 1_000}  # one class
 KEPT_ALIVE = 10  # pages a connection
-URGENT = ["--priority", 10]
-QUICK = [*URGENT, "--epoch", "500us"]
+QUICK = ["--epoch", "500us"]
 FIT = ["--miss-rate", "1%", "--rate", "1gbit", "--slack", "1ms"]  # two epochs
 
 
@@ -129,9 +128,7 @@ def small_flow(results, args):
     def alone_and_beside(name, *flags, **options):
         with (
             servers.tcp_server(serve_echo_or_bulk) as port,
-            Tunnel(
-                args.folder, port, *flags, *URGENT, client_flags=URGENT, relay=True, **options
-            ) as tunnel,
+            Tunnel(args.folder, port, *flags, relay=True, **options) as tunnel,
             servers.dial(tunnel.port) as connection,
         ):
             tunnel.relay.loss = 0.02
@@ -181,7 +178,7 @@ def cpu_ns(instance):
 
 
 def idle(results, args):
-    with Tunnel(args.folder, 9, *URGENT, schedule="[default]\n", client_flags=URGENT) as tunnel:
+    with Tunnel(args.folder, 9, schedule="[default]\n") as tunnel:
         shares = {tunnel.server: [], tunnel.client: []}
         for _ in range(args.rounds):
             time.sleep(0.5)

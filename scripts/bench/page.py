@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 PAGE = Path(__file__).parents[2] / "Documentation/performance.md"
 PLOT = PAGE.with_suffix(".svg")
-START, END = "<!-- make bench-page writes from here -->", "<!-- to here -->"
+START, END = "<!-- make bench-page writes {} from here -->", "<!-- to here -->"
 
 
 def plot(results):
@@ -20,7 +20,7 @@ def plot(results):
     panels = figure.subplots(len(heights), height_ratios=heights)
     for axes, ((title, unit), samples) in zip(panels, results.plots.items(), strict=True):
         for place, (label, sample) in enumerate(samples.items()):
-            peer = label in ("stunnel", "wireguard-go", "direct")
+            peer = label in ("stunnel", "the last release", "wireguard-go", "direct")
             axes.barh(label, sample.median, 0.6, color="#c4c9cf" if peer else "#7fb0dc")
             axes.plot(sample.values, [place] * len(sample.values), "k.", markersize=4)
             where = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
@@ -39,8 +39,7 @@ def machine():
     return f"{len(os.sched_getaffinity(0))} CPUs ({model}), Linux {kernel}"
 
 
-def write(results, rounds, load):
-    plot(results)
+def write(table, results, rounds, load):
     lines = [
         f"Measured on {machine()}, at a load average of {load:.1f} beforehand.",
         f"Each figure is the median of {rounds} rounds, with the least and the most in brackets.",
@@ -51,6 +50,9 @@ def write(results, rounds, load):
     for row in results.rows:
         met = {None: "", True: "yes", False: "**no**"}[row.met]
         lines.append(f"| {row.measure} | {row.result} | {row.target} | {met} |")
-    lines += ["", f"![Bars are medians, and dots are rounds]({PLOT.name})"]
-    before, rest = PAGE.read_text().split(START)
-    PAGE.write_text("\n".join([before + START, *lines, END + rest.split(END)[1]]))
+    if results.plots:
+        plot(results)
+        lines += ["", f"![Bars are medians, and dots are rounds]({PLOT.name})"]
+    start = START.format(table)
+    before, rest = PAGE.read_text().split(start)
+    PAGE.write_text("\n".join([before + start, *lines, END + rest.split(END, 1)[1]]))

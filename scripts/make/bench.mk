@@ -1,4 +1,4 @@
-.PHONY: bench bench-page
+.PHONY: bench bench-path bench-page
 
 # Debian's wireguard-go is older and several times slower, so it would be an unfair peer.
 WIREGUARD_VERSION := v0.0.0-20261024220952-b3bc704ef0ee
@@ -11,6 +11,10 @@ bench: build nginx-module
 		go install golang.zx2c4.com/wireguard@$(WIREGUARD_VERSION) || true
 	@PYTHONPATH=scripts $(VENV)/bin/python -m bench $(BENCH) \
 		$$([ ! -x $(WIREGUARD) ] || echo --wireguard $(WIREGUARD))
+
+# For one case, briefly: make bench-path BENCH='lossy --rtt 100 --loss 1 --rounds 1 --seconds 5'
+bench-path: override BENCH += --table paths
+bench-path: bench
 
 bench-page: override BENCH += --write
 bench-page: bench

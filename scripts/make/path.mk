@@ -1,7 +1,7 @@
 .PHONY: test-path
 
-test-path: build
-	@$(APT) iproute2 util-linux
+test-path: build nginx-module
+	@$(APT) curl iproute2 nginx openssl procps python3.11-doc tcpdump util-linux
 	$(PYTEST) tests/path
 
 LIVE_TESTS += test-path

@@ -31,6 +31,9 @@ class Namespace:
     def run(self, line):
         return subprocess.check_output([*self.prefix, *line.split()], text=True)
 
+    def sysctl(self, name, value):
+        subprocess.run([*self.prefix, "sysctl", "-q", f"{name}={value}"], check=True)
+
     def socket(self, kind=socket.SOCK_STREAM, family=socket.AF_INET):
         """A socket that belongs to the namespace, for this process to use."""
         ours, theirs = socket.socketpair()

@@ -81,13 +81,14 @@ def tcp_server(handle, host="127.0.0.1", listener=None):
 
 
 @contextmanager
-def program(words, port):
+def program(words, port, namespace=None):
     """Run a server until the block ends, and enter once its port is open."""
+    words = [*namespace.prefix, *words] if namespace else words
     with subprocess.Popen(list(map(str, words)), stdin=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 60
             while True:
-                with socket.socket() as probe:
+                with (namespace or socket).socket() as probe:
                     if not probe.connect_ex(("127.0.0.1", port)):
                         break
                 assert process.poll() is None, f"{words[0]} has exited"
@@ -109,7 +110,7 @@ def certificate(folder):
 
 
 @contextmanager
-def nginx(folder, root=PYTHON_DOCS, main="", http_block="", server=""):
+def nginx(folder, root=PYTHON_DOCS, main="", http_block="", server="", namespace=None):
     """Debian's nginx. Yields its ports http, https (TLS 1.3) and h2, and its cert.
 
     `main` goes at the top of the configuration, and the others in their blocks.
@@ -117,7 +118,8 @@ def nginx(folder, root=PYTHON_DOCS, main="", http_block="", server=""):
     folder.mkdir(exist_ok=True)
     http, https, h2 = free_ports(3)
     cert, key = certificate(folder)
-    user = f"user {pwd.getpwuid(0).pw_name} {grp.getgrgid(0).gr_name};" if not os.geteuid() else ""
+    as_root = namespace or not os.geteuid()
+    user = f"user {pwd.getpwuid(0).pw_name} {grp.getgrgid(0).gr_name};" if as_root else ""
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     (folder / "nginx.conf").write_text(f"""
         {main}
@@ -144,7 +146,7 @@ def nginx(folder, root=PYTHON_DOCS, main="", http_block="", server=""):
         }}
     """)
     log = folder / "error.log"
-    with program(["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", log], h2):
+    with program(["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", log], h2, namespace):
         yield SimpleNamespace(http=http, https=https, h2=h2, cert=cert, root=root, log=log)
 
 

@@ -15,7 +15,7 @@ APACHE_MODULES = ("mpm_event", "authz_core", "dir", "alias", "ssl", "http2")
 
 
 @contextmanager
-def nginx(folder, root, classes, extra=""):
+def nginx(folder, root, classes, extra="", namespace=None):
     """Yields what servers.nginx() does, and `access`: a log of each request's class."""
     access = folder / "access.log"
     with servers.nginx(
@@ -24,6 +24,7 @@ def nginx(folder, root, classes, extra=""):
         main=f'load_module "{BUILD}/nginx/ngx_http_pacer_module.so";',
         http_block="log_format classes $pacer_class;",
         server=f'include "{classes}/nginx.conf"; access_log "{access}" classes; {extra}',
+        namespace=namespace,
     ) as web:
         web.access = access
         yield web

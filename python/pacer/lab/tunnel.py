@@ -107,11 +107,27 @@ class Tunnel(ExitStack):
     """`with Tunnel(tmp_path, web.port, "--cover", "20mbit") as tunnel:` then use tunnel.port.
 
     `flags` go to `pacer serve`. `schedule` is the text of a site.toml, and stands for --schedules.
-    With `relay`, cells pass through tunnel.relay, a FaultyRelay.
+    With `relay`, cells pass through tunnel.relay, a FaultyRelay. With `between`, a client's and a
+    server's namespace, the ends run in those. `prefixes` go before the client's and the server's
+    commands.
     """
 
-    def __init__(self, folder, to, *flags, schedule=None, client_flags=(), relay=False):
+    def __init__(
+        self,
+        folder,
+        to,
+        *flags,
+        schedule=None,
+        client_flags=(),
+        relay=False,
+        between=None,
+        prefixes=((), ()),
+    ):
         super().__init__()
+        self._host = between[1].address if between else "127.0.0.1"
+        self._client_prefix, self._server_prefix = (
+            [*(between[end].prefix if between else ()), *prefixes[end]] for end in (0, 1)
+        )
         self.folder = Path(tempfile.mkdtemp(prefix="tunnel-", dir=folder))
         self.key = make_key(self.folder / "client.key")
         self.schedule = self.folder / "site.toml"
@@ -126,8 +142,10 @@ class Tunnel(ExitStack):
             self.start_server()
             if self.relay:
                 self.relay = self.enter_context(FaultyRelay(self.server_port))
-            peer = self.relay.port if self.relay else self.server_port
-            client = connect(self.folder, self.key, peer, *self._client_flags)
+            peer = self.relay.port if self.relay else f"{self._host}:{self.server_port}"
+            client = connect(
+                self.folder, self.key, peer, *self._client_flags, prefix=self._client_prefix
+            )
             self.client = self.enter_context(client)
             self.client.wait_until_up()
             self.port = self.client.port
@@ -138,6 +156,7 @@ class Tunnel(ExitStack):
 
     def start_server(self):
         """After the first, on the same port."""
-        server = serve(self.folder, self.key, self._to, *self._flags, listen=self.server_port)
+        where = {"listen": f"{self._host}:{self.server_port}", "prefix": self._server_prefix}
+        server = serve(self.folder, self.key, self._to, *self._flags, **where)
         self.server = self.enter_context(server)
         self.server_port = self.server.port
