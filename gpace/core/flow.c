@@ -101,8 +101,10 @@ static void recycle(struct gp_core *gp, struct gp_flow *flow)
 
 static void end(struct gp_core *gp, struct gp_flow *flow)
 {
-	if (flow->socket)
+	if (flow->socket) {
+		gp->counters.remote_resets++;
 		gp_close(gp, flow, true);
+	}
 	gp_trim(gp, flow, flow->tx_head);
 	flow->in_use = false;
 	recycle(gp, flow);
@@ -140,8 +142,7 @@ static void connect_backend(struct gp_core *gp, struct gp_flow *flow, uint32_t g
 		return;
 	}
 	flow->socket = NULL;
-	gp_log(gp, flow, PACER_EVENT_RESET, 0);
-	gp_close(gp, flow, true);
+	gp_fail(gp, flow);
 	gp_publish(gp, flow);
 }
 
@@ -193,6 +194,7 @@ void gp_service(struct gp_core *gp)
 void gp_ready(struct gp_core *gp, struct gp_flow *flow, unsigned int events)
 {
 	flow->ready |= events;
+	flow->connected |= (flow->ready & (GP_WRITABLE | GP_BROKEN)) == GP_WRITABLE;
 	gp_pump(gp, flow);
 }
 

@@ -32,6 +32,7 @@ struct gp_flow {
 	void *socket; /* the host's, from gp_accept() or connect() until close() */
 	uint32_t tunnel;
 	uint32_t service;
+	bool barred; /* connect() sets it if the flow has no backend */
 
 	/* The rest is the core's. */
 	struct pacer_ring *ring;
@@ -39,7 +40,7 @@ struct gp_flow {
 	uint64_t number;
 	uint64_t tx_head, tx_freed, tx_mapped, rx_head, rx_consumed, exchange_start;
 	uint32_t generation, flags, exchange, indicated, ready;
-	bool server, in_use, shut, starved;
+	bool server, in_use, connected, shut, starved;
 };
 
 struct gp_ops {
@@ -62,6 +63,7 @@ struct gp_core {
 	struct pacer_guest_counters counters; /* the host keeps events_dropped */
 	struct pacer_pool tx;		      /* pacer_pool_free() shows the memory in use */
 	uint32_t sockets;
+	uint32_t failed_service; /* as in struct pacer_guest_status */
 
 	/* The rest is the core's. */
 	const struct gp_ops *ops;

@@ -13,6 +13,9 @@ void gp_pump(struct gp_core *gp, struct gp_flow *flow);
 void gp_publish(struct gp_core *gp, struct gp_flow *flow);
 void gp_close(struct gp_core *gp, struct gp_flow *flow, bool reset);
 
+/* Resets a flow whose socket has failed or could not be made, and counts the reason. */
+void gp_fail(struct gp_core *gp, struct gp_flow *flow);
+
 /* Gives back the tx blocks below `freed`. */
 void gp_trim(struct gp_core *gp, struct gp_flow *flow, uint64_t freed);
 

@@ -27,6 +27,20 @@ void gp_close(struct gp_core *gp, struct gp_flow *flow, bool reset)
 	gp_log(gp, flow, PACER_EVENT_CLOSE, 0);
 }
 
+void gp_fail(struct gp_core *gp, struct gp_flow *flow)
+{
+	if (flow->barred) {
+		gp->counters.unknown_services++;
+	} else if (flow->server && !flow->connected && !flow->tx_head) {
+		gp->counters.backend_failures++;
+		gp->failed_service = flow->service;
+	} else {
+		gp->counters.local_resets++;
+	}
+	gp_log(gp, flow, PACER_EVENT_RESET, 0);
+	gp_close(gp, flow, true);
+}
+
 void gp_trim(struct gp_core *gp, struct gp_flow *flow, uint64_t freed)
 {
 	bool empty = freed == flow->tx_head;
@@ -200,6 +214,7 @@ void gp_pump(struct gp_core *gp, struct gp_flow *flow)
 	theirs = look(gp, flow);
 	to_socket(gp, flow, spans);
 	if (theirs & PACER_RING_RESET) {
+		gp->counters.remote_resets++;
 		gp_close(gp, flow, true);
 		gp_publish(gp, flow);
 		return;
@@ -211,12 +226,10 @@ void gp_pump(struct gp_core *gp, struct gp_flow *flow)
 		flow->shut = true;
 	}
 	from_socket(gp, flow, spans);
-	if (flow->ready & GP_BROKEN) {
-		gp_log(gp, flow, PACER_EVENT_RESET, 0);
-		gp_close(gp, flow, true);
-	} else if (flow->shut && flow->flags & PACER_RING_FIN) {
+	if (flow->ready & GP_BROKEN)
+		gp_fail(gp, flow);
+	else if (flow->shut && flow->flags & PACER_RING_FIN)
 		gp_close(gp, flow, false);
-	}
 	/* All three only grow. */
 	if (flow->tx_head + flow->rx_consumed + flow->flags != before)
 		gp_publish(gp, flow);

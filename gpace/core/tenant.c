@@ -96,6 +96,7 @@ void gp_tenant_status(const struct gp_tenant *tenant, struct pacer_guest_status 
 
 	status->sockets = gp->sockets;
 	status->tx_blocks_used = gp->tx.count - pacer_pool_free(&gp->tx);
+	status->failed_service = gp->failed_service;
 	status->counters = gp->counters;
 }
 

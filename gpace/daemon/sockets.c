@@ -158,6 +158,7 @@ static bool stream_connect(void *host, struct gp_flow *flow)
 	struct stream *stream = fd < 0 ? NULL : stream_new(fd);
 	struct pacer_address ours, theirs = { 0 };
 
+	flow->barred = !backend;
 	if (!stream)
 		return false;
 	if (address_of(fd, false, &ours) || address_of(fd, true, &theirs) ||

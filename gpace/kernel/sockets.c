@@ -170,6 +170,7 @@ static bool stream_connect(void *host, struct gp_flow *flow)
 	struct stream *stream = socket ? stream_new(tenant, socket) : NULL;
 	struct pacer_address ours, theirs;
 
+	flow->barred = !backend;
 	if (!stream)
 		return false;
 	if (!name_of(socket, 0, &ours) || !name_of(socket, ANY_PEER, &theirs)) {

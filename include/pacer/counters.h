@@ -70,7 +70,11 @@
 	X(connections_reset, 0, "Connections that ended in a reset") \
 	X(buffer_waits, 1, "Times that bytes to send waited because the region was full") \
 	X(events_dropped, 0, "Events that the log had no room for") \
-	X(ignored_indicators, 1, "Indicators for an earlier exchange, or after an exchange's first")
+	X(ignored_indicators, 1, "Indicators for an earlier exchange, or after an exchange's first") \
+	X(backend_failures, 0, "Flows reset because no connection could be made to their backend") \
+	X(unknown_services, 0, "Flows reset because their client may not use their service") \
+	X(local_resets, 0, "Flows reset by the application at this end") \
+	X(remote_resets, 0, "Connections reset because the other end or the engine cut their flow")
 
 /* clang-format on */
 

@@ -98,8 +98,9 @@ struct pacer_guest_status {
 	uint32_t link;
 	uint32_t sockets; /* of open flows */
 	uint32_t tx_blocks_used;
-	uint32_t log_errno; /* why records could not be written, or 0 */
-	uint32_t reserved[3];
+	uint32_t log_errno;	 /* why records could not be written, or 0 */
+	uint32_t failed_service; /* of the flow that backend_failures counted last */
+	uint32_t reserved[2];
 	union {
 		struct pacer_guest_counters counters;
 		uint64_t counters_room[32];

@@ -23,6 +23,7 @@ def saved(request):
 def run(capsys, tmp_path, monkeypatch):
     """Runs `pacer` in this process and in tmp_path. Returns its exit status and all it printed."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pacer.base.log._timed", False)
 
     def call(*words):
         try:

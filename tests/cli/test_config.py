@@ -117,7 +117,6 @@ def test_a_mistake_is_refused_with_its_place_and_cure(run, path, old, new, messa
         ("serve --listen 127.0.0.1:70000 --to 127.0.0.1:9 --learn", "not an address"),
         ("serve --listen 127.0.0.1:0 --to 127.0.0.1:9 --learn --guard 2ms", "shorter than"),
         ("connect --peer 127.0.0.1:9", "needs a listener"),
-        ("connect --peer 127.0.0.1:9 --local 127.0.0.1:0 --hypaced none", "ask the provider"),
     ],
 )
 def test_bad_flags(run, path, line, message):
@@ -165,3 +164,50 @@ def test_tunnels_need_no_numpy():
     modules += ["pacer.runtime.proxy", "pacer.runtime.metrics"]
     script = f"import sys, {', '.join(modules)}; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "message"),
+    [
+        ("flows = 100", 'guard = "2ms"', 2, "shorter than `epoch`"),
+        ("flows = 100", 'hypaced = "socket"\ncpu = 0', 2, "`cpu` is the provider's"),
+        ("flows = 100", 'metrics = "0.0.0.0:11211"', 2, "two listeners"),
+        ("flows = 100", "cpu = 1023", 1, "can't attach"),
+        ("flows = 100", 'export_keys = "none/keys"', None, "none/keys|can't attach"),
+        ("format = 1", 'log = "none/events.log"', 2, "can't write"),
+        ("format = 1", 'log = "site.toml"', 2, "not an event log"),
+        ('"127.0.0.1:0"', '"127.0.0.1:9", "0.0.0.0:9"', 2, "two listeners"),
+        ('"127.0.0.1:0"', '"192.0.2.99:0"', 1, "an address of this machine"),
+        (':22"', ':22"\nhide_clients = true\nproxy_protocol = true', 2, "drop one"),
+    ],
+)
+def test_check_refuses_what_a_start_does(run, path, old, new, status, message):
+    text = TEXT.replace('"127.0.0.1:4500", "[::1]:4500"', '"127.0.0.1:0"').replace(old, new)
+    text = text.replace("[engine]", "[engine]\npriority = 0\ntunnels = 2")
+    path.write_text(text if "metrics" in new else text.replace(":11211", ":0"))
+    for flags in (["--check"], []):
+        got, said = run("up", path, *flags)
+        assert got == (status or got or 1) and re.search(message, said), said
+
+
+def test_check_passes_a_good_file_and_names_a_key_that_is_gone(run, path):
+    path.write_text(TEXT.replace(', "[::1]:4500"', ""))
+    status, said = run("up", "--check", path)
+    assert status == 0 and "client Ann: shape browsing, to 127.0.0.1:8443" in said
+    (path.parent / "ann.key").unlink()
+    status, said = run("up", "--check", path)
+    assert status == 2 and "ann.key: No such file" in said
+
+
+@pytest.mark.parametrize(("given", "port"), [("a.example", 7000), ("a.example:9", 9)])
+def test_an_invitation_has_the_servers_port(run, path, given, port):
+    path.write_text(TEXT.replace(":4500", ":7000"))
+    assert run("invite", "cy", "--shape", "pages", "--peer", given)[0] == 0
+    assert f'peer = "a.example:{port}"' in (path.parent / "cy/pacer.toml").read_text()
+
+
+def test_a_wait_to_start_is_bounded_and_is_not_bad_input(run, path, monkeypatch):
+    monkeypatch.setattr("pacer.runtime.supervisor.START_WITHIN", 0)
+    line = "connect --peer 127.0.0.1:9 --local 127.0.0.1:0 --hypaced none --key ann.key"
+    status, said = run(*line.split())
+    assert status == 1 and "ask the provider" in said

@@ -1,6 +1,7 @@
 """Keys, event logs, the list of published names, and the folder of running tunnels."""
 
 import os
+import re
 import socket
 import subprocess
 
@@ -8,8 +9,10 @@ import pytest
 
 from pacer.abi import eventlog
 from pacer.abi.eventlog import Event, Kind
+from pacer.base import textfile
 from pacer.base.errors import InputError, PacerError
 from pacer.config import keys
+from pacer.lab.checkout import REPOSITORY
 from pacer.lab.instance import PACER
 from pacer.runtime import directory, instances
 
@@ -98,3 +101,42 @@ def test_the_folder_of_running_tunnels_must_be_private(tmp_path, monkeypatch):
     folder.chmod(0o777)
     with pytest.raises(PacerError, match="others can write"):
         instances.running()
+
+
+def test_a_full_disk_is_a_failure_with_no_traceback():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*PACER, "genkey"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "pacer: No space left on device\n")
+
+
+def test_the_version_is_the_builds(run):
+    built = re.search(r"version: '(.*)'", (REPOSITORY / "meson.build").read_text())[1]
+    assert run("--version") == (0, f"pacer {built}\n")
+
+
+@pytest.mark.parametrize("text", ["µ", "é\n", "ÿ§±", "€“”", "Ã©", "# coding: utf-7\na+b-", ""])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_short_text_is_never_misread(text, encoding):
+    # Windows' bytes that are also valid UTF-8 are taken for that.
+    meant = "é" if (text, encoding) == ("Ã©", "cp1252") else text
+    assert textfile.decode(text.encode(encoding)) == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a." * 20_000 + "a = 1", ":1: a key has over 16 dotted parts"),
+        ('\n["a".' + "'b' . " * 20_000 + "c]", ":2: a key has over 16 dotted parts"),
+        ("a = [" + "{}," * 300_000 + "]", "past the limit of 262,144 tables"),
+        (" " * 1_000_000 + "\nbad = 1", ":2: bad is not a key"),
+        ("\r" * 100_000 + "bad = 1", ":100001: bad is not a key"),
+        ('bad = "' + '\\"' * 200_000, ":1: Unterminated"),
+        ("x" * 1_000_000 + " = 1", r"xxx \.\.\. xxx.* is not a key"),
+    ],
+    ids=range(7),
+)
+@pytest.mark.timeout(60)  # in the square of their size, these would take hours
+def test_a_monstrous_file_is_refused_in_a_few_words(run, tmp_path, text, message):
+    (tmp_path / "a.toml").write_text(text)
+    status, said = run("up", "a.toml")
+    assert status == 2 and re.search(message, said) and len(said) < 500

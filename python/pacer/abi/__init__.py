@@ -227,8 +227,8 @@ class Log(Structure):
 
 class GuestStatus(Structure):
     _fields_ = [
-        *_all(c_uint32, "flags link sockets tx_blocks_used log_errno"),
-        ("reserved", c_uint32 * 3),
+        *_all(c_uint32, "flags link sockets tx_blocks_used log_errno failed_service"),
+        ("reserved", c_uint32 * 2),
         ("counters_room", c_uint64 * 32),
     ]
 

@@ -26,3 +26,5 @@ SECRET = _declared("SECRET")
 GUEST = _declared("GUEST")  # secret too
 ALL = PUBLIC + SECRET + GUEST
 DEPARTURES = tuple(counter for counter in ALL if counter.departure)
+# Each is a reason why flows were reset.
+RESETS = tuple(counter for counter in ALL if re.match(r"\w+ (reset|refused) ", counter.help))

@@ -9,7 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ..base.errors import InputError
+from ..base.errors import InputError, of_file
 
 MAGIC = b"PACERLOG"
 VERSION = 1
@@ -82,6 +82,14 @@ def chunks(path: Path, records: int = 1 << 16) -> Iterator[bytes]:
         raise InputError(f"{path}: {error.strerror}; check the name and its permissions") from None
 
 
+def check(path: Path) -> None:
+    """Refuse a file that open_for_append() would."""
+    if not path.is_file():
+        raise InputError(f"{path}: not a plain file; name another for the event log")
+    if path.stat().st_size:
+        next(chunks(path, 1), None)
+
+
 def read(path: Path) -> Iterator[Event]:
     for chunk in chunks(path):
         yield from map(Event._make, RECORD.iter_unpack(chunk))
@@ -108,7 +116,7 @@ def open_for_append(path: Path) -> int:
     except BlockingIOError:
         raise InputError(f"{path}: another Pacer is writing this log; name another") from None
     except OSError as error:
-        raise InputError(f"{path}: can't write the event log there: {error.strerror}") from None
+        raise of_file(error, f"{path}: can't write the event log there: {error.strerror}") from None
 
 
 def append(path: Path, events: Iterable[Event]) -> None:

@@ -7,7 +7,7 @@ from ctypes import Structure, c_uint8, c_uint16, c_uint32
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
-from .errors import PacerError
+from .errors import NotYet, PacerError
 
 _MAPPED = bytes(10) + b"\xff\xff"
 
@@ -76,17 +76,34 @@ def cannot_listen(address: Address, code: int | None, reason: str | None) -> Pac
     return PacerError(f"can't listen at {address}: {reason}; {cure}")
 
 
-def parse_local(text: str) -> Address:
-    """To listen at: port 0 means any. A name is resolved now, to IPv4 if it can be."""
+class Unresolved(NotYet, ValueError):
+    """A name has no address now. While a machine starts, most names have none."""
+
+
+def resolve(text: str) -> list[Address]:
+    """All addresses of HOST:PORT, those of IPv4 first."""
     host, port = split(text)
     try:
         found = socket.getaddrinfo(host if not host.isascii() else host.encode(), port)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", "not a host name")
-        raise ValueError(f"can't resolve {host!r} ({reason}); check it, or give an IP") from None
-    sockaddr = min(found, key=lambda entry: entry[0] != socket.AF_INET)[4]
-    scope = sockaddr[3] if len(sockaddr) == 4 else 0
-    return Address(ip_address(str(sockaddr[0]).partition("%")[0]), port, scope)
+        kind = Unresolved if is_name(text) else ValueError
+        raise kind(f"can't resolve {host!r} ({reason}); check it, or give an IP") from None
+    addresses = dict.fromkeys(
+        Address(ip_address(str(host).partition("%")[0]), port, int(rest[-1]) if rest else 0)
+        for *_, (host, _, *rest) in found
+    )
+    return sorted(addresses, key=lambda address: address.ip.version)
+
+
+def is_name(text: str) -> bool:
+    """Whether HOST:PORT has a well-formed name, and not a number."""
+    return bool(re.fullmatch(r"(?:[\w-]{1,63}\.)*(?!\d+\.?$)[\w-]{1,63}\.?", split(text)[0]))
+
+
+def parse_local(text: str) -> Address:
+    """To listen at: port 0 means any. A name is resolved now, to IPv4 if it can be."""
+    return resolve(text)[0]
 
 
 def parse_remote(text: str) -> Address:
@@ -94,6 +111,17 @@ def parse_remote(text: str) -> Address:
     if not address.port or address.ip.is_unspecified:
         raise ValueError(f"{text!r} can't be called; give one host, and a port other than 0")
     return address
+
+
+def parse_peer(text: str) -> tuple[Address, str | None]:
+    """A server's address, and its HOST:PORT if that has a name. 0.0.0.0 means none as yet."""
+    name = text.strip() if is_name(text) else None
+    try:
+        return parse_remote(text), name
+    except Unresolved:
+        if not (port := split(text)[1]):
+            raise ValueError(f"{text!r} can't be called; give a port other than 0") from None
+        return Address(IPv4Address(0), port), name
 
 
 def parse_name(text: str) -> str:

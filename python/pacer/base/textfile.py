@@ -7,7 +7,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from .errors import InputError
+from .errors import InputError, of_file
 
 MAX_BYTES = 64 << 20
 # In order of preference. Most files are too short for a guess among more, and Latin-1 reads all.
@@ -32,7 +32,9 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the name and its permissions") from None
+        raise of_file(
+            error, f"{path}: {error.strerror}; check the name and its permissions"
+        ) from None
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {limit:,} bytes; is it the right file?")
     text = decode(data)
@@ -52,4 +54,4 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{path}: can't write there: {error.strerror}") from None
+        raise of_file(error, f"{path}: can't write there: {error.strerror}") from None

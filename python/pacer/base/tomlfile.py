@@ -4,18 +4,30 @@ Files are written with tomlkit, and read with tomllib, which is many times faste
 """
 
 import difflib
+import gc
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .errors import InputError
+from .errors import InputError, NotYet
 from .textfile import read_text
 from .units import whole
 
 T = TypeVar("T")
+
+# tomllib takes a kilobyte for each table, and memory in the square of a key's depth.
+MAX_DEPTH = 16
+MAX_TABLES = 1 << 18
+MAX_MESSAGE = 400  # characters
+# Strings and comments. One that is never closed matches too, which keeps a search linear.
+_QUOTED = (
+    r'"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
+)
 
 
 def quote(text: str) -> str:
@@ -25,23 +37,47 @@ def quote(text: str) -> str:
     return tomlkit.string(text).as_string()
 
 
-def read_toml(path: Path) -> "Table":
-    return parse_toml(read_text(path), path)
+def read_toml(path: Path, max_tables: int = MAX_TABLES) -> "Table":
+    return parse_toml(read_text(path), path, max_tables)
+
+
+def _check_size(text: str, path: Path, max_tables: int) -> None:
+    bare = re.sub(_QUOTED, lambda match: "\n" * match[0].count("\n"), text)
+    if deep := re.search(rf"(?:\.[^.=,\n]*+){{{MAX_DEPTH}}}", bare):
+        line = bare.count("\n", 0, deep.start()) + 1
+        raise InputError(f"{path}:{line}: a key has over {MAX_DEPTH} dotted parts; shorten it")
+    if sum(map(bare.count, "[{.")) > max_tables:
+        raise InputError(
+            f"{path}: past the limit of {max_tables:,} tables, lists and dots in keys; "
+            "is it the right file?"
+        )
+
+
+def _loads(text: str) -> dict[str, Any]:
+    """The collector would take a third of the time, and there is nothing for it to find."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return tomllib.loads(text)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _unpasted(text: str) -> str:
     """Without what copying from a page adds: a code fence, and odd spaces outside strings."""
     text = re.sub(r"(?m)^ *```\w* *$", "", text)
-    strings_or_space = r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|[\xa0\u2009\u200b\u202f\u3000]"""
+    strings_or_space = rf"({_QUOTED})|[\xa0\u2009\u200b\u202f\u3000]"
     return re.sub(strings_or_space, lambda match: match[1] or " ", text)
 
 
-def parse_toml(text: str, path: Path) -> "Table":
+def parse_toml(text: str, path: Path, max_tables: int = MAX_TABLES) -> "Table":
+    _check_size(text, path, max_tables)
     with suppress(RecursionError, ValueError):
-        return Table(tomllib.loads(text), path, text)
+        return Table(_loads(text), path, text)
     text = _unpasted(text)
     try:
-        return Table(tomllib.loads(text), path, text)
+        return Table(_loads(text), path, text)
     except (RecursionError, ValueError) as error:
         found = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(error))
         # The line itself is not shown, since a key file may have been named by mistake.
@@ -52,6 +88,7 @@ def parse_toml(text: str, path: Path) -> "Table":
         raise InputError(f"{path}:{line}: {what}; {cure}") from None
 
 
+@lru_cache(maxsize=256)
 def _normal(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
@@ -66,9 +103,9 @@ class Table:
         self._spelled = values
         self._values: dict[str, Any] = {}
         for key, value in values.items():
-            if _normal(key) in self._values:
+            if (normal := _normal(key)) in self._values:
                 raise self.error(key, "is set twice; remove one of the two")
-            self._values[_normal(key)] = value
+            self._values[normal] = value
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -85,22 +122,21 @@ class Table:
         line = self._line(tuple(map(_normal, names)))
         table = f"[{'.'.join(self.where)}]" if self.where else ""
         words = " ".join(filter(None, [table, key, message]))
+        if len(words) > MAX_MESSAGE:
+            words = f"{words[: MAX_MESSAGE // 2]} ... {words[-MAX_MESSAGE // 2 :]}"
         return InputError(f"{self.path}{f':{line}' if line else ''}: {words}")
 
     def _line(self, names: tuple[str, ...]) -> int | None:
         """tomllib keeps no places, so find the first line that spells most of these names."""
         table: tuple[str, ...] = ()
         best, best_depth = None, 0
-        for number, line in enumerate(self._text.split("\n"), 1):
-            match = re.match(r"\s*(\[*)([^\]=#]+)[\]=]", line)
-            if not match:
-                continue
+        for match in re.finditer(r"(?m)^[ \t]*+(\[*+)([^\]=#\n]++)[\]=]", self._text):
             words = tuple(_normal(word.strip(" \t\"'")) for word in match[2].split("."))
             table, here = (words, words) if match[1] else (table, table + words)
             depth = min(len(here), len(names))
             if here[:depth] == names[:depth] and depth > best_depth:
-                best, best_depth = number, depth
-        return best
+                best, best_depth = match.start(), depth
+        return None if best is None else self._text.count("\n", 0, best) + 1
 
     def allow(self, keys: Iterable[str]) -> None:
         """Refuse any other key, since a misspelled one would quietly take its stock value."""
@@ -132,10 +168,12 @@ class Table:
         return value
 
     def _convert(self, key: str, value: object, parse: Callable[[str], T]) -> T:
-        if isinstance(value, list | dict | bool):
+        if isinstance(value, (list, dict, bool)):
             raise self.error(key, "is of the wrong kind; write one number, or text in quotes")
         try:
             return parse(str(value))
+        except NotYet as error:
+            raise NotYet(str(self.error(key, f"is not ready: {error}"))) from None
         except ValueError as error:
             raise self.error(key, f"is wrong: {error}") from None
 

@@ -4,13 +4,17 @@ import argparse
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import TypeVar
+
+from .errors import NotYet
 
 T = TypeVar("T")
 
 US, MS, SECOND = 10**3, 10**6, 10**9
 
 _TIMES = {"ns": 1, "us": US, "µs": US, "μs": US, "ms": MS, "s": SECOND, "min": 60 * SECOND}
+_WHOLE = re.compile(r"\s*[0-9]{1,18}\s*")
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 # There is no "mbps": tc reads it as megabytes, and most people as megabits.
 _RATES = {p + bit: n for p, n in _PREFIXES.items() for bit in ("bit", "bit/s")}
@@ -24,6 +28,7 @@ def _parse(text: str, units: Mapping[str, int], kind: str, cure: str) -> int:
     return round(Fraction(match[1]) * units[match[2].lower()])
 
 
+@lru_cache(maxsize=4096)  # a large schedule repeats a few times
 def parse_time(text: str) -> int:
     """Return nanoseconds."""
     return _parse(text, _TIMES, "time", 'a number and ns, us, ms, s or min, as in "1.5ms"')
@@ -46,7 +51,7 @@ def whole(low: int, high: int) -> Callable[[str], int]:
     """Return a parser of whole numbers."""
 
     def parse(text: str) -> int:
-        if not (re.fullmatch(r"\s*[0-9]{1,18}\s*", text) and low <= int(text) <= high):
+        if not (_WHOLE.fullmatch(text) and low <= int(text) <= high):
             raise ValueError(f"{text!r} is not allowed; write a whole number from {low} to {high}")
         return int(text)
 
@@ -94,6 +99,8 @@ def argument(parse: Callable[[str], T]) -> Callable[[str], T]:
     def convert(text: str) -> T:
         try:
             return parse(text)
+        except NotYet as error:
+            raise NotYet(str(error)) from None  # as a ValueError, it would count as bad usage
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..base.address import parse_local, parse_remote
+from ..base.address import parse_local, parse_peer
 from ..base.errors import InputError
 from ..base.units import argument
 from ..config import Config, Key, Server, settings
@@ -14,7 +14,7 @@ from ..runtime import supervisor
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peer",
-        type=argument(parse_remote),
+        type=argument(parse_peer),
         required=True,
         metavar="ADDRESS",
         help="the server's UDP address. The tunnel takes its shape from the server",
@@ -44,7 +44,8 @@ def configure(args: argparse.Namespace) -> Config:
         raise InputError("connect needs a listener; add --local 127.0.0.1:9000, or --proxy")
     local = {0: args.local} if args.local else {}
     terms = settings.from_flags(args, Terms)
-    server = Server(str(args.peer), Key.load(args.key), args.peer, local, args.proxy, terms)
+    peer, host = args.peer
+    server = Server(host or str(peer), Key.load(args.key), peer, local, args.proxy, terms, host)
     engine = settings.from_flags(args, Engine)
     return Config("connect", engine, log=args.log, servers=(server,)).checked()
 

@@ -7,10 +7,11 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
+import tomlkit
+
 from .. import abi, config
-from ..base import address, textfile
-from ..base.errors import EXIT_DONE, InputError
-from ..base.tomlfile import quote
+from ..base import address, textfile, tomlfile
+from ..base.errors import EXIT_DONE, InputError, of_file
 from ..base.units import argument
 from ..config import keys
 from ..config.schedule import parse_cell
@@ -20,9 +21,9 @@ STOCK_PORT = 4500
 LOCAL_PORT, PROXY = 9000, "127.0.0.1:1080"
 
 
-def _parse_peer(text: str) -> str:
-    """It is the client that resolves it."""
-    return address.parse_name(address.join(*address.split(text, STOCK_PORT)))
+def _parse_peer(text: str) -> tuple[str, int]:
+    """It is the client that resolves it. Port 0 stands for the server's."""
+    return address.split(address.parse_name(address.join(*address.split(text, 0))))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peer",
         type=argument(_parse_peer),
         metavar="HOST[:PORT]",
-        help="where the client finds the server (default: where it listens, or this host's name)",
+        help="where the client finds the server (default: its address or name, and its port)",
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
@@ -55,35 +56,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _peer(server: config.Config | None) -> str:
-    if server and not server.listen[0].ip.is_unspecified:
-        return str(server.listen[0])
-    return address.join(socket.gethostname(), server.listen[0].port if server else STOCK_PORT)
+def _peer(given: tuple[str, int] | None, server: config.Config | None) -> str:
+    listen = server.listen if server else ()
+    if not given and listen and not listen[0].ip.is_unspecified:
+        return str(listen[0])
+    host, port = given or (socket.gethostname(), 0)
+    likely = [at for at in listen if str(at.ip) == host] + list(listen)
+    return address.join(host, port or next((at.port for at in likely if at.port), STOCK_PORT))
 
 
 def _client_text(args: argparse.Namespace, peer: str, server: config.Config | None) -> str:
-    lines = ["# Start the tunnel with: pacer up pacer.toml", f"format = {config.FORMAT}", ""]
+    document = tomlkit.document()
+    document.add(tomlkit.comment("Start the tunnel with: pacer up pacer.toml"))
+    document["format"] = config.FORMAT
     cell = server.cell if server else args.cell or abi.CELL_STOCK
     if cell != abi.CELL_STOCK:
-        lines += ["[engine]", f"cell = {cell}", ""]
-    lines += ["[server.site]", f"peer = {quote(peer)}", f"key = {quote(f'{args.name}.key')}"]
+        document["engine"] = {"cell": cell}
+    site = tomlkit.table()
+    site.update(peer=peer, key=f"{args.name}.key")
     for number in server.services if server else [0]:
-        lines.append(f'local.{number} = "127.0.0.1:{LOCAL_PORT + number}"')
-    published = server and any(service.names for service in server.services.values())
-    lines.append(f'{"" if published else "# "}proxy = "{PROXY}"  # for a browser')
-    return "\n".join(lines) + "\n"
+        site.add(tomlkit.key(["local", str(number)]), f"127.0.0.1:{LOCAL_PORT + number}")
+    if server and any(service.names for service in server.services.values()):
+        site["proxy"] = tomlkit.string(PROXY).comment("for a browser")
+    else:
+        site.add(tomlkit.comment(f'proxy = "{PROXY}"  # for a browser'))
+    document["server"] = {"site": site}
+    return tomlkit.dumps(document)
 
 
 def _entry(args: argparse.Namespace, path: Path, server: config.Config) -> str:
     if not server.listen:
         raise InputError(f"{path}: it has no listen, so no client can call; name a server's file")
-    if args.name.lower() in {client.name.lower() for client in server.clients}:
+    if args.name.lower().replace("-", "_") in tomlfile.read_toml(path).table("client"):
         raise InputError(f"{path}: it has a client {args.name} already; choose another name")
     shape = (args.shape or "").lower() or (len(server.shapes) == 1 and next(iter(server.shapes)))
     if not shape or shape not in server.shapes:
         raise InputError(f"{path}: add --shape, with one of {', '.join(server.shapes)}")
-    key = quote(f"keys/{args.name}.key")
-    return f"\n[client.{quote(args.name)}]\nkey = {key}\nshape = {quote(shape)}\n"
+    entry = {"key": f"keys/{args.name}.key", "shape": shape}
+    return "\n" + tomlkit.dumps({"client": {args.name: entry}})
 
 
 def _add_entry(path: Path, entry: str) -> None:
@@ -104,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
     entry = _entry(args, path, server) if path and server else ""
     folder = args.output or Path(args.name)
     key_folder = path.parent / "keys" if path else args.keys
-    key, peer = keys.generate(), args.peer or _peer(server)
+    key, peer = keys.generate(), _peer(args.peer, server)
 
     files = {
         folder / f"{args.name}.key": key,
@@ -125,7 +135,7 @@ def run(args: argparse.Namespace) -> int:
                 _add_entry(path, entry)
             undo.pop_all()
     except OSError as error:
-        raise InputError(f"{error.filename}: can't write there: {error.strerror}") from None
+        raise of_file(error, f"{error.filename}: can't write there: {error.strerror}") from None
 
     print(f"Give the folder {folder} to {args.name}, by a private way. It calls {peer}.")
     if key_folder:

@@ -8,7 +8,7 @@ from .. import abi
 from ..base.address import Address, parse_local, parse_name, parse_remote
 from ..base.errors import InputError
 from ..base.units import argument, parse_rate
-from ..config import Client, Config, Key, Service, schedule, settings, shape
+from ..config import Client, Config, Key, Service, keys, schedule, settings, shape
 from ..config.settings import Engine
 from ..runtime import supervisor
 
@@ -59,6 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="begin each connection with a PROXY v2 header that names the client",
     )
     parser.add_argument(
+        "--hide-clients",
+        action="store_true",
+        help="connect to the server from one address, and not from one for each client",
+    )
+    parser.add_argument(
         "--timeout",
         type=argument(settings.parse_timeout),
         metavar="TIME",
@@ -98,7 +103,7 @@ def _services(args: argparse.Namespace) -> dict[int, Service]:
     for name, address in args.publish:
         names.setdefault(address or args.to, []).append(name)
     return {
-        number: Service(to, tuple(published), args.proxy_protocol)
+        number: Service(to, tuple(published), args.proxy_protocol, args.hide_clients)
         for number, (to, published) in enumerate(names.items())
     }
 
@@ -119,6 +124,8 @@ def _key_files(paths: list[Path]) -> dict[str, Path]:
 
 def configure(args: argparse.Namespace) -> Config:
     name, services = str(args.schedules or "the server"), _services(args)
+    files = _key_files(args.key)
+    gone = {path: None for path in files.values() if keys.is_gone(path)}
     return Config(
         "serve",
         settings.from_flags(args, Engine),
@@ -128,8 +135,10 @@ def configure(args: argparse.Namespace) -> Config:
         services,
         tuple(
             Client(client, Key.load(path), name, tuple(services), timeout=args.timeout)
-            for client, path in _key_files(args.key).items()
+            for client, path in files.items()
+            if path not in gone
         ),
+        revoked=tuple(gone),
     ).checked()
 
 

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--strict", action="store_true", help="also fail on a departure in the last minute"
     )
-    parser.epilog = "Exits with 1 if nothing runs, or a tunnel to a server is not up."
+    parser.epilog = "Exits with 1 if nothing runs, or on a problem such as a tunnel that is down."
 
 
 def _tunnel_lines(tunnel: dict[str, Any]) -> Iterator[str]:
@@ -47,13 +47,12 @@ def _tunnel_lines(tunnel: dict[str, Any]) -> Iterator[str]:
     if "proxy" in tunnel:
         names = ", ".join(map(ascii, tunnel["names"])).replace("'", "")
         yield f"  proxy at {tunnel['proxy']} for {names or 'no names'}"
-    if tunnel["cells_sent"]:
-        sent, padding = tunnel["bytes_sent"], tunnel["padding_sent"]
-        share = padding / max(1, sent + padding)
-        yield (
-            f"  received {format_size(tunnel['bytes_received'])}, sent {format_size(sent)} "
-            f"and {format_size(padding)} of padding ({share:.0%})"
-        )
+    for way in ("received", "sent"):
+        if tunnel[f"cells_{way}"]:
+            # A tunnel that has run since before an upgrade does not report what it received.
+            size, padding = tunnel[f"bytes_{way}"], tunnel.get(f"padding_{way}", 0)
+            share = padding / max(1, size + padding)
+            yield f"  {way} {format_size(size)} and {format_size(padding)} of padding ({share:.0%})"
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -67,10 +66,13 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield from _tunnel_lines(tunnel)
     departures = {name: count for name, count in report["departures"].items() if count}
     yield "departures:" if departures else "departures: none"
-    texts = {counter.name: counter.help for counter in counters.DEPARTURES}
+    texts = {counter.name: counter.help for counter in counters.ALL}
     for name, count in departures.items():
         recent = " (the last within a minute)" if name in report["recent_departures"] else ""
         yield f"  {count:>8,} {name}{recent}: {texts.get(name, '')}"
+    if resets := {name: count for name, count in report.get("resets", {}).items() if count}:
+        yield "resets:"
+        yield from (f"  {n:>8,} {name}: {texts.get(name, '')}" for name, n in resets.items())
 
 
 def _service_lines(report: dict[str, Any]) -> Iterator[str]:

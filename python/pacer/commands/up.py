@@ -5,13 +5,13 @@ from pathlib import Path
 
 from .. import config
 from ..base.errors import EXIT_DONE
-from ..runtime import engine, limits, supervisor
+from ..runtime import rehearsal, supervisor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", type=Path, metavar="pacer.toml")
     parser.add_argument(
-        "--check", action="store_true", help="read it and the files that it names, and stop"
+        "--check", action="store_true", help="try it without opening a port, and stop"
     )
 
 
@@ -19,8 +19,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.check:
         return supervisor.run("up", lambda: config.load(args.config))
     loaded = config.load(args.config)
-    epoch_ns = loaded.engine.epoch or engine.STOCK_EPOCH_NS
-    limits.check(loaded, limits.size(loaded, epoch_ns, not loaded.engine.hypaced), epoch_ns)
+    rehearsal.check(loaded)
     for address in loaded.listen:
         print(f"listen at {address}")
     for client in loaded.clients:
@@ -28,5 +27,5 @@ def run(args: argparse.Namespace) -> int:
         print(f"client {client.name}: shape {client.shape}, to {backends or 'nothing'}")
     for server in loaded.servers:
         local = ", ".join(map(str, filter(None, [*server.local.values(), server.proxy])))
-        print(f"server {server.name}: at {server.peer}, from {local}")
+        print(f"server {server.name}: at {server.host or server.peer}, from {local}")
     return EXIT_DONE

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import abi
 from ..base import tomlfile
-from ..base.address import Address, parse_local, parse_name, parse_remote
+from ..base.address import Address, parse_local, parse_name, parse_peer, parse_remote
 from ..base.errors import InputError
 from ..base.tomlfile import Table
 from ..base.units import parse_rate, whole
@@ -40,6 +40,7 @@ class Service:
     to: Address
     names: tuple[str, ...] = ()
     proxy_protocol: bool = False
+    hide_clients: bool = False  # all connections come from one address
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Server:
     local: Mapping[int, Address]  # by service
     proxy: Address | None = None
     terms: Terms = Terms()
+    host: str | None = None  # the HOST:PORT that `peer` came from, if that has a name
 
 
 Peer = Client | Server
@@ -80,6 +82,7 @@ class Config:
     clients: tuple[Client, ...] = ()
     servers: tuple[Server, ...] = ()
     server_cell: int = abi.CELL_STOCK  # what a client has learned from its server
+    revoked: tuple[Path, ...] = ()  # clients' key files that are gone
 
     @property
     def peers(self) -> tuple[Peer, ...]:
@@ -111,8 +114,11 @@ class Config:
                 raise self.error(f"{count:,} {what} are past the limit of {limit:,}; use fewer")
         if twice := [name for name in names if names.count(name) > 1]:
             raise self.error(f"{twice[0]} is published twice; give it to one service")
+        if any(each.hide_clients and each.proxy_protocol for each in self.services.values()):
+            raise self.error("the PROXY header names a client, and hide_clients hides it; drop one")
         self._check_shapes()
         self._check_peers()
+        self._check_ports()
         return self
 
     def _check_shapes(self) -> None:
@@ -138,12 +144,30 @@ class Config:
                     "one tunnel at a time; make one for each peer with `pacer genkey`"
                 )
             owners[key.secret] = key
-        taken: set[Address] = set()
-        for server in self.servers:
-            for address in filter(None, [*server.local.values(), server.proxy]):
-                if address.port and address in taken:
+
+    @property
+    def tcp_listeners(self) -> list[Address]:
+        addresses = [self.engine.metrics, self.engine.secret_metrics]
+        addresses += [at for each in self.servers for at in (*each.local.values(), each.proxy)]
+        return list(filter(None, addresses))
+
+    def _check_ports(self) -> None:
+        for addresses in (self.tcp_listeners, dict.fromkeys(self.listen)):
+            taken: dict[tuple[int, int], list[Address]] = {}
+            for address in filter(lambda each: each.port, addresses):
+                others = taken.setdefault((address.ip.version, address.port), [])
+                anywhere = any(each.ip.is_unspecified for each in (address, *others[:1]))
+                if others and (anywhere or address in others):
                     raise self.error(f"{address} has two listeners; give each its own port")
-                taken.add(address)
+                others.append(address)
+
+    def require_keys(self) -> None:
+        """Where a key file that is gone is more likely a slip than a revocation."""
+        if self.revoked:
+            raise InputError(
+                f"{self.revoked[0]}: No such file or directory; check the name, or if its client "
+                "was revoked, remove the client"
+            )
 
 
 def parse_peer_name(text: str) -> str:
@@ -161,14 +185,18 @@ def load(path: Path) -> Config:
     listen = tuple(top.each("listen", parse_local))
     shapes = {name.lower(): _shape(table, engine) for name, table in top.tables("shape")}
     services = {_number(table, None): _service(table) for _, table in top.tables("service")}
-    clients = tuple(_client(table, shapes, services) for _, table in top.tables("client"))
+    files = [(table, table.get("key", table.file)) for _, table in top.tables("client")]
+    gone = {file: None for _, file in files if file and keys.is_gone(file)}
+    clients = tuple(_client(table, shapes, services) for table, file in files if file not in gone)
     servers = tuple(_server(table) for _, table in top.tables("server"))
-    if not listen and (clients or not servers):
+    if not listen and (files or not servers):
         raise top.error(None, 'add listen = "0.0.0.0:4500" to serve, or [server.NAME] to connect')
     if listen and not (shapes and services):
         raise top.error("listen", "needs a [shape.NAME] and a [service.0]; add them")
     log = top.get("log", top.file)
-    return Config(str(path), engine, listen, log, shapes, services, clients, servers).checked()
+    return Config(
+        str(path), engine, listen, log, shapes, services, clients, servers, revoked=tuple(gone)
+    ).checked()
 
 
 def _name(table: Table) -> str:
@@ -203,9 +231,10 @@ def _shape(table: Table, engine: Engine) -> Shape:
 
 
 def _service(table: Table) -> Service:
-    table.allow(("to", "names", "proxy_protocol"))
+    table.allow(("to", "names", "proxy_protocol", "hide_clients"))
     to = table.need("to", parse_remote, "127.0.0.1:8080")
-    return Service(to, tuple(table.each("names", parse_name)), table.flag("proxy_protocol"))
+    names = tuple(table.each("names", parse_name))
+    return Service(to, names, table.flag("proxy_protocol"), table.flag("hide_clients"))
 
 
 def _client(table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]) -> Client:
@@ -239,6 +268,6 @@ def _server(table: Table) -> Server:
     proxy = table.get("proxy", parse_local)
     if not local and not proxy:
         raise table.error(None, 'needs a listener; add local = "127.0.0.1:9000", or proxy')
-    peer = table.need("peer", parse_remote, "192.0.2.1:4500")
+    peer, host = table.need("peer", parse_peer, "192.0.2.1:4500")
     key = Key.load(table.need("key", table.file, f"{name}.key"))
-    return Server(name, key, peer, local, proxy, settings.from_table(table, Terms))
+    return Server(name, key, peer, local, proxy, settings.from_table(table, Terms), host)

@@ -32,6 +32,15 @@ def load(path: Path) -> bytes:
     return base64.b64decode(line.removeprefix(PREFIX))
 
 
+def is_gone(path: Path) -> bool:
+    """Whether the file was removed, which is how a client is revoked."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
 def is_exposed(path: Path) -> bool:
     """Whether every user of the machine may read the file."""
     return path.is_file() and bool(path.stat().st_mode & 0o004)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import resources
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ..base.units import MS, SECOND, US, format_time, time_within
 
 FORMAT = 1
 MAX_CLASSES = abi.CLASSES_MAX
+MAX_TABLES = 2 * MAX_CLASSES + 64  # [class.7] counts twice
 MAX_CLASS_ID = 2**32 - 1
 MAX_TIME_NS = abi.TIME_US_MAX * US
 MAX_SPACING_NS = 4 * SECOND
@@ -94,12 +96,12 @@ def load(path: Path) -> Schedule:
     """Where no file has the name, it may be that of a stock schedule, such as wan."""
     if path.name in STOCK and not path.exists():
         path = Path(str(resources.files("pacer") / "schedules" / f"{path.name}.toml"))
-    return _read(tomlfile.read_toml(path))
+    return _read(tomlfile.read_toml(path, MAX_TABLES))
 
 
 def loads(text: str, path: Path = Path("site.toml")) -> Schedule:
     """`path` is for messages."""
-    return _read(tomlfile.parse_toml(text, path))
+    return _read(tomlfile.parse_toml(text, path, MAX_TABLES))
 
 
 _REPLY_KEYS = ("delay", "cells", "spacing")
@@ -179,31 +181,31 @@ def _classes(top: Table, default: Timing, cell: int) -> dict[int, Class]:
 def _values(part: Timing | Class) -> dict[str, int | str]:
     values: dict[str, int | str] = {}
     if isinstance(part, Timing):
-        values = {"request_cells": part.request_cells, "decide": _quoted(part.decide_ns)}
-    reply = _quoted(part.delay_ns), part.cells, _quoted(part.spacing_ns)
+        values = {"request_cells": part.request_cells, "decide": format_time(part.decide_ns)}
+    reply = format_time(part.delay_ns), part.cells, format_time(part.spacing_ns)
     return values | dict(zip(_REPLY_KEYS, reply, strict=True))
-
-
-def _quoted(ns: int) -> str:
-    return f'"{format_time(ns)}"'
 
 
 def dumps(schedule: Schedule, comment: str = "", notes: Mapping[int, str] | None = None) -> str:
     """The text of a site.toml. `comment` heads it, and `notes` head their classes."""
+    import tomlkit
+
     default = _values(schedule.default)
 
     def remark(text: str) -> list[str]:
         lines = text.splitlines()
         return ["# " + "".join(c if c.isprintable() else "?" for c in line) for line in lines]
 
+    # A tomlkit document of many classes would take minutes, so it writes only their settings.
+    @cache
     def changes(part: Timing | Class) -> list[str]:
         # What is left out follows later edits of [default].
-        return [f"{k} = {v}" for k, v in _values(part).items() if k == "cells" or v != default[k]]
+        kept = {k: v for k, v in _values(part).items() if k == "cells" or v != default[k]}
+        return tomlkit.dumps(kept).splitlines()
 
-    lines = [*remark(comment), f"format = {FORMAT}", f"cell = {schedule.cell}"]
-    lines += [f"max_part = {schedule.max_part}", f'overflow = "{schedule.overflow}"']
-    lines += ["", "[default]", f"grid = {_quoted(schedule.grid_ns)}"]
-    lines += [f"{key} = {value}" for key, value in default.items()]
+    top = {"format": FORMAT} | {key: getattr(schedule, key) for key in _SITE_KEYS}
+    usual = {"grid": format_time(schedule.grid_ns)} | default
+    lines = [*remark(comment), *tomlkit.dumps(top | {"default": usual}).splitlines()]
     if schedule.first:
         lines += ["", "[first]", *changes(schedule.first)]
     for class_id, reply in sorted(schedule.classes.items()):

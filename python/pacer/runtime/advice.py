@@ -22,6 +22,8 @@ CURES = {
     "flows_turned_away": _MORE_FLOWS,
     "connections_refused": _MORE_FLOWS,
     "events_dropped": "check the disk that holds the event log",
+    "backend_failures": "check that the server behind the tunnel runs, and its address",
+    "unknown_services": "check the client's `services`, and the numbers in its `local`",
     "ring_faults": "this is a bug in GPace; please report it",
     "peer_faults": "check that the peer runs a matching version",
 }
@@ -45,6 +47,8 @@ def on_tunnel(peer: Peer, status: abi.TunnelStatus, cell: int) -> str | None:
         return None
     if status.state == abi.State.SILENT:
         return "the server has fallen silent; waiting for it, and shaking hands again"
+    if peer.peer.ip.is_unspecified:
+        return "its name has no address yet; will keep looking. Check the name, and DNS"
     if status.refusal:
         return _refusal(status)
     if status.unanswered_hellos < HELLOS_BEFORE_ADVICE:

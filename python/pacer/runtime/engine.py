@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from .. import abi
-from ..base.errors import InputError, PacerError
+from ..base.errors import InputError, NotYet, PacerError
 from ..base.units import MS, US
 from ..config import Config
 from . import daemons, limits, module, xen
@@ -31,6 +31,12 @@ def _uses_module(config: Config) -> bool:
     return not obstacle
 
 
+def require_module(config: Config) -> None:
+    if not _uses_module(config):
+        obstacle = module.obstacle() or "the `gpace` setting rules it out"
+        raise PacerError(f"can't use the module: {obstacle}")
+
+
 def _start_gpace(stack: ExitStack, config: Config) -> Control:
     if _uses_module(config):
         return module.ModuleControl()
@@ -42,11 +48,20 @@ def _start_gpace(stack: ExitStack, config: Config) -> Control:
     )
 
 
-def _reach_hypace(stack: ExitStack, config: Config) -> socket.socket:
+def check(config: Config) -> None:
+    """Refuse settings of hypaced that contradict each other."""
     engine = config.engine
     epoch_ns = engine.epoch or STOCK_EPOCH_NS
     if not (engine.guard or 0) <= (engine.guard_cap or engine.guard or 0) < epoch_ns:
         raise config.error("`guard` must be at most `guard_cap`, and both shorter than `epoch`")
+    for name in ("epoch", "guard", "guard_cap", "cpu", "export_keys"):
+        if engine.hypaced and getattr(engine, name) is not None:
+            raise config.error(f"on a provider's hypaced, `{name}` is the provider's; remove it")
+
+
+def _reach_hypace(stack: ExitStack, config: Config) -> socket.socket:
+    engine = config.engine
+    epoch_ns = engine.epoch or STOCK_EPOCH_NS
     options = {
         "--epoch-us": engine.epoch and engine.epoch // US,
         "--guard-us": engine.guard and engine.guard // US,
@@ -61,14 +76,12 @@ def _reach_hypace(stack: ExitStack, config: Config) -> socket.socket:
         words = [str(word) for pair in options.items() if pair[1] is not None for word in pair]
         return stack.enter_context(daemons.running("hypaced", "--link", words))
 
-    for name in ("epoch", "guard", "guard_cap", "cpu", "export_keys"):
-        if getattr(engine, name) is not None:
-            raise config.error(f"on a provider's hypaced, `{name}` is the provider's; remove it")
     link = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
     try:
         link.connect(os.fspath(engine.hypaced))
     except OSError as error:
-        raise InputError(
+        absent = isinstance(error, FileNotFoundError | ConnectionRefusedError)
+        raise (NotYet if absent else InputError)(
             f"{engine.hypaced}: {error.strerror or error}; ask the provider for hypaced's socket"
         ) from None
     return link
@@ -119,6 +132,7 @@ def attached(config: Config) -> Iterator[Attachment]:
             yield _attach_to_xen(stack, config, grant)
         return
 
+    check(config)
     private = not config.engine.hypaced
     epoch_ns = config.engine.epoch or STOCK_EPOCH_NS
     sparse = not _uses_module(config)

@@ -49,8 +49,10 @@ def size(config: Config, epoch_ns: int, private: bool, sparse: bool = True) -> a
     module's region is the exception: it is not sparse, and all of it takes memory.
     """
     engine, peers = config.engine, len(config.peers)
-    tunnels = engine.tunnels or 2 * peers + ((64 if private else 8) if config.listen else 0)
-    classes = 2 * _classes(config) + ((16384 if private else 1024) if config.listen else 0)
+    # Each tunnel has a share of the memory, so many spare ones are free only where that is.
+    spare = 8 if not private else 1024 if sparse and not engine.memory else 64
+    tunnels = engine.tunnels or 2 * peers + (spare if config.listen else 0)
+    classes = 2 * _classes(config) + ((65536 if private else 1024) if config.listen else 0)
 
     pool = max(
         ((256 if sparse else 64) if private else 16) * MIB,

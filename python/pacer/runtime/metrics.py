@@ -19,6 +19,7 @@ _PER_TUNNEL = (
     ("bytes_sent", "peer_bytes_sent_total", True, "Stream bytes sent to the peer"),
     ("bytes_received", "peer_bytes_received_total", True, "Stream bytes received from the peer"),
     ("padding_sent", "peer_padding_sent_total", True, "Bytes of padding spent on the peer"),
+    ("padding_received", "peer_padding_received_total", True, "Bytes of padding from the peer"),
 )
 
 
@@ -41,7 +42,7 @@ def _samples(report: Report, secret: bool) -> Iterator[tuple[str, str, dict[str,
         yield "peer_up", "1 if the tunnel is up", labels, int(tunnel["state"] == "up")
         yield "peer_rtt_seconds", "The tunnel's round trip", labels, tunnel["rtt_us"] / 1e6
         for field, name, is_secret, text in _PER_TUNNEL:
-            if secret or not is_secret:
+            if (secret or not is_secret) and field in tunnel:
                 yield name, text, labels, tunnel[field]
 
 

@@ -15,7 +15,8 @@ from .tenant import Tenant
 
 TUNNELS_PER_POLL = 64
 
-_LOGGED = [counter for counter in counters.ALL if counter.departure or counter.name in CURES]
+_LOGGED = [c for c in counters.ALL if c.departure or c.name in CURES or c in counters.RESETS]
+_RESETS = {counter.name for counter in counters.RESETS}
 # Learn mode has no schedule to miss, so these say nothing there, and their cures would mislead.
 _MISSES = {"unknown_classes", "overflows", "late_indicators", "late_writes", "late_closes"}
 _LIVE = (abi.State.UP, abi.State.SILENT)
@@ -53,16 +54,20 @@ class Monitor:
         """As of the last poll."""
         return report.build(self._tenant, self._reading, self._command)
 
+    def state(self, tunnel: int) -> int:
+        return int(self._reading.tunnel(tunnel, self._tenant.peers[tunnel]).state)
+
     def refused_cell(self) -> int | None:
         """The size of a server's cells, if they are larger than the engine accepts."""
         statuses = [status for _, status in self._reading.tunnels.values()]
         return max((s.cell for s in statuses if s.refusal == abi.Refusal.CELL), default=None)
 
     def flush(self) -> None:
-        """Log the departures that the rate limit has held back, before stopping."""
+        """Log the counts that the rate limit has held back, before stopping."""
         self._reading.refresh()
         self._throttle = Throttle()
         self._log_counters()
+        say(f"stopping; open connections to reset: {self._reading.guest.sockets}")
 
     def _only_learns(self) -> bool:
         shapes, servers = self._tenant.config.shapes.values(), self._tenant.servers.items()
@@ -77,7 +82,8 @@ class Monitor:
             total = self._reading.counters[name]
             if (new := total - self._logged.get(name, 0)) and self._throttle.allows(name):
                 self._logged[name] = total
-                kind, cure = "departure" if departure else "warning", CURES.get(name)
+                kind = "departure" if departure else "reset" if name in _RESETS else "warning"
+                cure = CURES.get(name)
                 say(f"{kind}: {name} +{new} ({total} in all). {text}{f': {cure}' if cure else ''}")
 
     def _log_faults(self, errors: int, risen: set[str]) -> None:
@@ -108,6 +114,6 @@ class Monitor:
                 say(f"{title} is up: {shape.describe(now)}")
         elif was.state in _LIVE:
             say(f"{title} is down, and its connections were reset")
-        advice = on_tunnel(peer, now, self._tenant.limits.cell)
+        advice = on_tunnel(self._tenant.as_called(peer), now, self._tenant.limits.cell)
         if advice and self._throttle.allows((title, now.state, now.refusal)):
             say(f"{title}: {advice}")

@@ -15,7 +15,9 @@ from .tenant import Tenant
 def problems(tenant: Tenant, reading: Reading) -> list[str]:
     """A server's clients come and go, but a client needs its tunnel."""
     cell = tenant.limits.cell
-    statuses = [(peer, reading.tunnel(n, peer)) for n, peer in tenant.servers.items()]
+    statuses = [
+        (tenant.as_called(peer), reading.tunnel(n, peer)) for n, peer in tenant.servers.items()
+    ]
     found = [
         f"tunnel to {peer.name}: {advice.on_tunnel(peer, status, cell) or 'not up yet'}"
         for peer, status in statuses
@@ -23,6 +25,10 @@ def problems(tenant: Tenant, reading: Reading) -> list[str]:
     ]
     if reading.guest.log_errno:
         found.append(f"can't write the event log: {os.strerror(reading.guest.log_errno)}")
+    if reading.rose_recently("backend_failures"):
+        service = tenant.config.services.get(reading.guest.failed_service)
+        backend = f"the backend at {service.to}" if service else "a backend"
+        found.append(f"can't connect to {backend}: flows were reset within the last minute")
     return found
 
 
@@ -40,9 +46,11 @@ def _describe_tunnel(tenant: Tenant, reading: Reading, tunnel: int, peer: Peer) 
     }
     if isinstance(peer, Server):
         local = {str(n): str(tenant.local[tunnel, n]) for n in peer.local}
-        described |= {"peer": str(peer.peer), "local": local}
-    else:
+        described |= {"peer": str(tenant.as_called(peer).peer), "local": local}
+    elif not all(tenant.config.services[number].hide_clients for number in peer.services):
         described["source"] = str(tenant.sources[peer.name].ip)
+    carried = status.cells_received * max(0, status.cell - abi.CELL_OVERHEAD)
+    described["padding_received"] = max(0, carried - status.bytes_received)
     numbers = "cell grid_us burst_us rtt_us window cells_sent cells_received"
     secrets = "flows bytes_sent bytes_received padding_sent"
     return described | {name: getattr(status, name) for name in f"{numbers} {secrets}".split()}
@@ -77,5 +85,6 @@ def build(tenant: Tenant, reading: Reading, command: str) -> dict[str, Any]:
         "counters": reading.counters,
         "departures": {c.name: reading.counters[c.name] for c in counters.DEPARTURES},
         "recent_departures": [c.name for c in counters.DEPARTURES if reading.rose_recently(c.name)],
+        "resets": {c.name: reading.counters[c.name] for c in counters.RESETS},
         "problems": problems(tenant, reading),
     }

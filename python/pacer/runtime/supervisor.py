@@ -1,6 +1,7 @@
 """Runs one tenant in the foreground, for `pacer serve`, `connect` and `up`."""
 
 import resource
+import select
 import selectors
 import signal
 import socket
@@ -12,12 +13,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import abi
-from ..base.errors import EXIT_DONE, PacerError
-from ..base.log import say
+from ..base.errors import EXIT_DONE, NotYet, PacerError
+from ..base.log import Throttle, say, show_times
 from ..config import Config, keys
 from ..config.shape import Exchanges
 from . import engine, instances
 from .directory import Directory
+from .finder import Finder
 from .monitor import Monitor
 from .tenant import Tenant
 
@@ -25,16 +27,17 @@ if TYPE_CHECKING:
     from .proxy import Proxy
 
 POLL, QUICK_POLL = 1.0, 0.1  # seconds
+START_WITHIN = 120  # seconds of waiting for a name or a hypaced; then a service manager takes over
 
 
 @contextmanager
-def _stop_signals() -> Iterator[socket.socket]:
-    """Yield a socket that becomes readable on SIGTERM or SIGINT."""
+def _signals() -> Iterator[socket.socket]:
+    """Yield a socket from which the number of each signal can be read."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
         signal.set_wakeup_fd(writer.fileno())
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         try:
             yield reader
@@ -42,7 +45,13 @@ def _stop_signals() -> Iterator[socket.socket]:
             signal.set_wakeup_fd(-1)
 
 
+def _says_stop(signals: socket.socket) -> bool:
+    return any(number != signal.SIGHUP for number in signals.recv(4096))
+
+
 def _warn(config: Config) -> None:
+    for path in config.revoked:
+        say(f"{path} is gone, so its client has no access")
     if any(isinstance(shape, Exchanges) and shape.learn for shape in config.shapes.values()):
         say("warning: learn mode hides nothing. Use it with test traffic, to record an event log")
     if hasty := [number for each in config.schedules for number in each.hasty_classes()]:
@@ -63,13 +72,16 @@ class Supervisor:
         stack: ExitStack,
         command: str,
         load: Callable[[], Config],
-        stop: socket.socket,
+        signals: socket.socket,
         requests: socket.socket,
     ) -> None:
-        self._load = load
+        self._load, self._signals = load, signals
         config = load()
+        # A service must come back after a revocation, but flags are typed anew.
+        if command != "up" or not config.peers:
+            config.require_keys()
         self._selector = stack.enter_context(selectors.DefaultSelector())
-        self._selector.register(stop, selectors.EVENT_READ)
+        self._selector.register(signals, selectors.EVENT_READ)
         attachment = stack.enter_context(engine.attached(config))
         self._directory = None
         if config.listen:
@@ -78,20 +90,21 @@ class Supervisor:
             attachment, config, self._directory.address if self._directory else None
         )
         self._monitor = Monitor(self._tenant, command)
+        self._finder = Finder(self._tenant, self._monitor)
         self._proxies: dict[str, Proxy] = {}
         stack.callback(self._keep_proxies, {})
         self._apply(config)
-        self._latest = self._report()
 
         self._metrics = {}
         for name, secret in (("metrics", False), ("secret_metrics", True)):
             if address := getattr(config.engine, name):
                 from . import metrics
 
+                self._latest = self._report()
                 serving = metrics.serving(address, lambda: self._latest, secret)
                 self._metrics[name] = str(stack.enter_context(serving))
 
-        handlers = {"status": self._status, "reload": self._reload}
+        handlers = {"status": self._status, "reload": lambda: instances.reloaded(self._reload)}
         self._selector.register(
             requests, selectors.EVENT_READ, lambda: instances.answer(requests, handlers)
         )
@@ -150,18 +163,26 @@ class Supervisor:
         self._monitor.poll(everything=True)
         return self._report() | self._metrics
 
-    def _reload(self) -> dict[str, Any]:
+    def _reload(self) -> str:
         try:
             config = self._load()
             self._apply(config)
-        except PacerError as error:
-            say(f"not reloaded: {error}")
+        except Exception:
+            self._revoke()
             raise
-        classes = sum(len(schedule.classes) for schedule in config.schedules)
-        summary = f"peers: {len(self._tenant.peers)}, classes: {classes}"
-        say(f"reloaded ({summary})")
         _warn(config)
-        return {"summary": summary}
+        classes = sum(len(schedule.classes) for schedule in config.schedules)
+        revoked = f", revoked: {len(config.revoked)}" if config.revoked else ""
+        return f"peers: {len(self._tenant.peers)}, classes: {classes}{revoked}"
+
+    def _revoke(self) -> None:
+        """A client whose key file is gone loses its access even if the rest is refused."""
+        config = self._tenant.config
+        gone = {client.name for client in config.clients if keys.is_gone(client.key.path)}
+        if gone:
+            kept = tuple(client for client in config.clients if client.name not in gone)
+            self._apply(replace(config, clients=kept))
+            say(f"revoked {', '.join(sorted(gone))}, whose key file is gone")
 
     def run(self) -> int | None:
         """Return None when told to stop, or the size of cell to begin again with."""
@@ -170,12 +191,16 @@ class Supervisor:
         due = time.monotonic() + QUICK_POLL
         while True:
             for key, _ in self._selector.select(max(0, due - time.monotonic())):
-                if key.data is None:
+                if key.data:
+                    key.data()
+                elif _says_stop(self._signals):
                     self._finish()
                     return None
-                key.data()
+                else:
+                    instances.reloaded(self._reload)
             if time.monotonic() >= due:
                 self._monitor.poll()
+                self._finder.poll()
                 cell = self._monitor.refused_cell()
                 if follows_server and cell and cell <= abi.CELL_MAX:
                     return cell
@@ -193,15 +218,38 @@ def _with_cell(load: Callable[[], Config], cell: int) -> Config:
     return replace(load(), server_cell=cell)
 
 
+def _wait(reason: NotYet, signals: socket.socket, requests: socket.socket) -> bool:
+    """Pause before another try at starting. Return False if told to stop."""
+
+    def explain() -> dict[str, Any]:
+        raise PacerError(f"waiting to start: {reason}")
+
+    ready, _, _ = select.select([signals, requests], [], [], POLL)
+    if requests in ready:
+        instances.answer(requests, {"status": explain, "reload": explain})
+    return not (signals in ready and _says_stop(signals))
+
+
 def run(command: str, load: Callable[[], Config]) -> int:
     """`load` reads the configuration, now and at each reload."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a flow takes a descriptor
-    with _stop_signals() as stop, instances.listening() as requests:
+    show_times()
+    deadline, throttle = time.monotonic() + START_WITHIN, Throttle()
+    with _signals() as signals, instances.listening() as requests:
         while True:
-            with ExitStack() as stack:
-                cell = Supervisor(stack, command, load, stop, requests).run()
+            try:
+                with ExitStack() as stack:
+                    cell = Supervisor(stack, command, load, signals, requests).run()
+            except NotYet as reason:
+                if time.monotonic() > deadline:
+                    raise
+                if throttle.allows(str(reason)):
+                    say(f"waiting to start: {reason}")
+                if _wait(reason, signals, requests):
+                    continue
+                return EXIT_DONE
             if cell is None:
                 return EXIT_DONE
             say(f"starting again with the server's cells of {cell} bytes")

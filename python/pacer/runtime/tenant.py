@@ -1,8 +1,9 @@
 """Brings an engine to a configuration, changing only what differs, so that flows go on."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from ipaddress import ip_address
 from itertools import count
 from typing import TypeVar
@@ -17,6 +18,7 @@ from .control import Refused
 from .engine import Attachment
 
 K = TypeVar("K")
+P = TypeVar("P", bound=Peer)
 # A listener: its address as asked for, and where that is for any port, its peer and service.
 Listener = tuple[Address] | tuple[Address, str, int]
 
@@ -46,6 +48,7 @@ class Tenant:
         self.local: dict[tuple[int, int], Address] = {}  # as bound, by tunnel and service
         self.sources: dict[str, Address] = {}  # by the client's name
         self._directory_at = directory_at
+        self._called: dict[tuple[str, str | None], Address] = {}  # by a server's name and host
         self._endpoints: dict[Address, int] = {}
         self._shapes: dict[str, int] = {}
         self._commands: dict[int, bytes] = {}  # the last PEER of each tunnel
@@ -65,6 +68,16 @@ class Tenant:
         if address not in self._endpoints:
             self._bind(address)
         return self._endpoints[address]
+
+    def as_called(self, peer: P) -> P:
+        """With the address that is in use, if the peer is a server that goes by a name."""
+        if isinstance(peer, Server) and (peer.name, peer.host) in self._called:
+            return replace(peer, peer=self._called[peer.name, peer.host])
+        return peer
+
+    def call_at(self, server: Server, address: Address) -> None:
+        self._called[server.name, server.host] = address
+        self._set_peers(self.servers)
 
     def check(self, config: Config) -> None:
         """Refuse what this engine can't become."""
@@ -103,17 +116,22 @@ class Tenant:
 
         # A key may pass from one peer to another, so those that lose theirs go first.
         for tunnel, peer in self.peers.items():
-            if tunnel not in peers or peers[tunnel].key != peer.key:
+            if tunnel not in peers or peers[tunnel].key != peer.key or self._lost(peers[tunnel]):
                 self.control.call(abi.Op.PEER, abi.Peer(tunnel, abi.Role.NONE))
-                del self._commands[tunnel]
+                self._commands.pop(tunnel, None)
         if shapes is not None:
             self.control.run(abi.Op.COMMIT)
             self._shapes = shapes
         self.config, self.peers = config, peers
         self.sources = sources.assign(config.clients, self.sources)
         self._set_backends()
-        self._set_peers()
+        # A reload does not move a tunnel that works, nor lose an address while DNS is away.
+        self._called = {(s.name, s.host): self.as_called(s).peer for s in config.servers if s.host}
+        self._set_peers(peers)
         self._set_listeners(listeners)
+
+    def _lost(self, peer: Peer) -> bool:
+        return isinstance(peer, Server) and self.as_called(peer).peer.ip.is_unspecified
 
     def _stage(self, config: Config) -> dict[str, int] | None:
         """Return the index of each shape, or None if they have not changed."""
@@ -154,16 +172,18 @@ class Tenant:
         finally:
             os.close(fd)
 
-    def _set_peers(self) -> None:
-        for tunnel, peer in self.peers.items():
+    def _set_peers(self, peers: Mapping[int, Peer]) -> None:
+        for tunnel, peer in peers.items():
             command = abi.Peer(tunnel, key=tuple(peer.key.secret))
             if isinstance(peer, Client):
                 command.role, command.shape = abi.Role.SERVER, self._shapes[peer.shape]
                 command.timeout_ms = (peer.timeout or 0) // MS
             else:
-                terms = peer.terms
-                command.role, command.server = abi.Role.CLIENT, peer.peer.pack()
-                command.endpoint = self._endpoint_for(peer.peer)
+                terms, address = peer.terms, self.as_called(peer).peer
+                if address.ip.is_unspecified:
+                    continue
+                command.role, command.server = abi.Role.CLIENT, address.pack()
+                command.endpoint = self._endpoint_for(address)
                 command.timeout_ms = (terms.timeout or 0) // MS
                 command.keepalive_ms = (terms.keepalive or 0) // MS
                 command.rekey_log2 = terms.rekey_log2 or 0
@@ -184,7 +204,8 @@ class Tenant:
                 own = self.sources[client.name]
                 backend.client = own.pack()
                 # Only this machine can answer a loopback address.
-                if own.family == service.to.family and (client.source or service.to.ip.is_loopback):
+                answerable = client.source or service.to.ip.is_loopback
+                if own.family == service.to.family and answerable and not service.hide_clients:
                     backend.source = own.pack()
                 yield backend
             if self._directory_at:

@@ -50,6 +50,14 @@ def _probe() -> Grant:
         return Grant(answer.cells_per_epoch_left, answer.flows_left, control.host().epoch_ns)
 
 
+def check(config: Config) -> None:
+    for name in ("hypaced", "epoch", "guard", "guard_cap", "cpu", "export_keys"):
+        if getattr(config.engine, name) is not None:
+            raise config.error(f"`{name}` does not apply to HyPace in Xen; remove it")
+    if config.cell > CELL_MAX:
+        raise config.error(f"HyPace in Xen sends cells of up to {CELL_MAX} bytes; lower `cell`")
+
+
 def find_grant(config: Config, has_module: bool) -> Grant | None:
     """None means that hypaced is to be used."""
     engine = config.engine
@@ -68,9 +76,5 @@ def find_grant(config: Config, has_module: bool) -> Grant | None:
         reason = (_ABSENT | _REFUSED).get(refused.errno, refused.reason)
         raise PacerError(f"can't use HyPace in Xen: {reason}, or use --link hypaced") from None
 
-    for name in ("hypaced", "epoch", "guard", "guard_cap", "cpu", "export_keys"):
-        if getattr(engine, name) is not None:
-            raise config.error(f"`{name}` does not apply to HyPace in Xen; remove it")
-    if config.cell > CELL_MAX:
-        raise config.error(f"HyPace in Xen sends cells of up to {CELL_MAX} bytes; lower `cell`")
+    check(config)
     return grant
