@@ -39,6 +39,15 @@ executable(
   install_dir: native_dir,
 )
 
+subdir('handshake')
+shared_module(
+  'handshake',
+  link_whole: handshake,
+  dependencies: libcrypto,
+  install: true,
+  install_dir: native_dir,
+)
+
 subdir('hypace/core')
 subdir('gpace/core')
 subdir('gpace/daemon')

@@ -31,6 +31,7 @@
 #define PACER_BLOCKS_MAX (1 << 20)
 #define PACER_IN_FLIGHT_MAX (1 << 20)
 #define PACER_CELLS_PER_EPOCH_MAX 4096
+#define PACER_LETTERS_MAX 1024
 #define PACER_SHAPES_MAX 16
 #define PACER_ENDPOINTS_MAX 16
 #define PACER_SERVICES_MAX 256
@@ -55,7 +56,11 @@ struct pacer_limits {
 	uint32_t tx_blocks;
 	uint32_t rx_blocks;
 	uint32_t in_flight; /* unacknowledged slots of all tunnels; at least 16 */
-	uint32_t reserved;  /* 0 */
+	union {
+		uint32_t letters; /* that the mailbox holds: a power of two, or 0 for no identities
+				   */
+		uint32_t reserved;
+	};
 };
 
 struct pacer_address {

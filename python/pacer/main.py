@@ -16,7 +16,8 @@ EXTRAS = ("keys", "pseudonyms", "border", "relay")
 COMMANDS = {
     # Tunnels
     "demo": "fetch real files directly and through a tunnel, and draw both",
-    "genkey": "print a new key for one client",
+    "genkey": "print a new identity, or a key to share",
+    "pubkey": "print the public key of an identity",
     "serve": "accept tunnels, and pass their flows to a server",
     "connect": "open a tunnel, and pass local connections through it",
     "up": "run the peers, listeners and backends of a configuration file",

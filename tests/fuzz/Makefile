@@ -2,14 +2,14 @@
 
 OUT := build/fuzz
 ENGINE_TARGETS := junk cells greetings rings commands
-TARGETS := $(ENGINE_TARGETS) gpace classmap frames
+TARGETS := $(ENGINE_TARGETS) gpace classmap frames handshake
 
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 # The depth of the stack varies with its address, and would make seeded runs differ.
 COVER := -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
 FLAGS = -std=gnu11 -O1 -g -fno-omit-frame-pointer -D_GNU_SOURCE -MMD \
 	-Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers -Werror \
-	$(addprefix -I,include hypace/core gpace/core gpace/web hypace/sim hypace/linux hypace/xen)
+	$(addprefix -I,include handshake hypace/core gpace/core gpace/web hypace/sim hypace/linux hypace/xen)
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 CORE := $(call objects,hypace/core/*.c hypace/core/*/*.c)
@@ -33,6 +33,8 @@ $(OUT)/%.o: %.c tests/fuzz/Makefile
 $(addprefix $(OUT)/fuzz-,$(ENGINE_TARGETS)): $(CORE) $(GPACE) $(RIG)
 $(addprefix $(OUT)/fuzz-,$(ENGINE_TARGETS)): LINK += -lcrypto -Wl,--wrap=hp_prepare,--wrap=hp_finish
 $(OUT)/fuzz-greetings: LINK += -Wl,--wrap=hp_cmac
+$(OUT)/fuzz-handshake: $(call objects,handshake/*.c)
+$(OUT)/fuzz-handshake: LINK += -lcrypto
 $(OUT)/fuzz-gpace: $(GPACE)
 $(OUT)/fuzz-classmap: $(OUT)/gpace/web/classmap.o
 $(OUT)/fuzz-frames: $(OUT)/hypace/xen/net.o

@@ -18,6 +18,7 @@ RUNS = {
     "gpace": 5000,
     "classmap": 10000,
     "frames": 20000,
+    "handshake": 1000,
     "events": 200,
 }
 # Addresses differ between runs, and would reach the mutator as operands of comparisons.

@@ -26,6 +26,7 @@ BLOCKS_MIN = 64
 BLOCKS_MAX = 1 << 20
 IN_FLIGHT_MAX = 1 << 20
 CELLS_PER_EPOCH_MAX = 4096
+LETTERS_MAX = 1024
 SHAPES_MAX = 16
 ENDPOINTS_MAX = 16
 SERVICES_MAX = 256
@@ -133,7 +134,7 @@ Address = Packed
 class Limits(Structure):
     _fields_ = _all(
         c_uint32,
-        "version cell cells_per_epoch tunnels flows classes tx_blocks rx_blocks in_flight reserved",
+        "version cell cells_per_epoch tunnels flows classes tx_blocks rx_blocks in_flight letters",
     )
 
 

@@ -11,7 +11,14 @@ from ..config import keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Example: pacer genkey > client.key. A file that it writes to is made private."
+    parser.add_argument(
+        "--identity",
+        action="store_true",
+        help="a private key, for a server or a person (default: a key for both ends to share)",
+    )
+    parser.epilog = (
+        "Example: pacer genkey --identity > me.key. A file that it writes to is made private."
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
     with suppress(OSError):
         if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
             os.fchmod(sys.stdout.fileno(), 0o600)
-    sys.stdout.write(keys.generate())
+    sys.stdout.write(keys.generate(keys.PRIVATE if args.identity else keys.SHARED))
     return EXIT_DONE
