@@ -34,7 +34,7 @@ Inductive event :=
 | Resend (s : side) (slot : N)
 | Arrive (s : side) (slot : N)
 | Look (s : side)
-| Slot (s : side) (rest : N).
+| Slot (s : side) (floor rest : N).
 
 Definition at_end t s := if serves s then server t else client t.
 
@@ -72,10 +72,10 @@ Section Shaper.
     Check (Burst time s) (fun wanted =>
     Done (with_end t s (if wanted then begin_step s (step x + 1) x else rest_until time x))).
 
-  Definition on_slot s rest : program :=
+  Definition on_slot s floor rest : program :=
     let x := at_end t s in
     let h := Build_header (slots x) (step x) in
-    let o := advance (epoch c) time (src x) in
+    let o := advance floor (src x) in
     let o := if burst c =? 0 then Build_source (due o) 1 (spacing o) else o in
     let after := Build_sender o (step x) (origin x) (grid_due x) (slots x + 1)
                    (put (sent x) (slots x) (Some h)) in
@@ -115,7 +115,7 @@ Section Shaper.
         | Some when => if when <=? time then offer t s (at_end t s) else Done t
         | None => Done t
         end
-    | Slot s rest => on_slot s rest
+    | Slot s floor rest => on_slot s floor rest
     end.
 End Shaper.
 

@@ -103,7 +103,7 @@ Inductive event :=
 | Open
 | Looked (s : side)
 | Begin (s : side) (f : N)
-| Slot (s : side) (f : N)
+| Slot (s : side) (f floor : N)
 | Release (s : side) (f : N).
 
 Definition parts_in_flight := 4.
@@ -115,8 +115,8 @@ Definition begin p o :=
   Build_sender None p (Build_source (p_start p) (p_cells p) (p_gap p)) (begun o + 1) (acked o)
     (sent o).
 
-Definition after_slot epoch now h o :=
-  Build_sender (next o) (running o) (advance epoch now (src o)) (begun o) (acked o)
+Definition after_slot floor h o :=
+  Build_sender (next o) (running o) (advance floor (src o)) (begun o) (acked o)
     (put2 (sent o) (h_part h) (h_slot h) (Some h)).
 
 Definition look_by watched timer g :=
@@ -215,13 +215,13 @@ Section Shaper.
         Build_clock (grid_after (grid c) (grid_due k) (time t + rest)) held (idle_due k)
     end.
 
-  Definition on_slot s f : program :=
+  Definition on_slot s f floor : program :=
     let x := at_end t s f in
     let o := tx x in
     let p := running o in
     let send more (follow : sender -> sender) g :=
       let h := Build_header f (begun o - 1) (left (src o)) (p_cells p) (p_kind p) more in
-      let x := Build_flow (follow (after_slot (epoch c) (time t) h o)) (rx x) g in
+      let x := Build_flow (follow (after_slot floor h o)) (rx x) g in
       Done (with_net (with_flow t s f x) (emit_slot s (Fresh h) (net t))) in
     let continue o :=
       let cells := N.min (2 * p_cells p) (max_part c) in
@@ -325,7 +325,7 @@ Section Shaper.
             then Done (with_sender s f (begin p o)) else Done t
         | None => Done t
         end
-    | Slot s f => on_slot s f
+    | Slot s f floor => on_slot s f floor
     | Release s f => on_release s f
     end.
 End Shaper.

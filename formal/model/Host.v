@@ -21,7 +21,7 @@ Definition timers s n :=
   end.
 
 (* A flow's turn in the batch. *)
-Definition turn s f := [Slot s f; Begin s f].
+Definition turn s floor f := [Slot s f floor; Begin s f].
 
 (* hp_finish(). `looked` is whether the batch was prepared at a grid point. *)
 Definition finish s n (looked : bool) :=

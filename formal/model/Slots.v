@@ -1,5 +1,5 @@
 (* SPDX-License-Identifier: MIT OR GPL-2.0-only *)
-(* What exchanges and cover share: the slot generator, the window and the wire (slots.c). *)
+(* What exchanges and cover share: the slot generator, the window and the wire (source.c). *)
 From Pacer.model Require Export Door.
 
 Inductive side := Client | Server.
@@ -35,9 +35,12 @@ Record source := { due : N; left : N; spacing : N }.
 
 Definition is_due src now := (0 <? left src) && (due src <=? now).
 
-(* A slot that was held back shifts the rest: there is no burst to catch up. *)
-Definition advance epoch now src :=
-  {| due := N.max (due src) (now + 1 - epoch) + spacing src;
+(*
+ * A slot that the network held back shifts the rest, which count from a floor that the transport
+ * gives. A late host leaves the floor alone, so the slots that it owes follow at once.
+ *)
+Definition advance floor src :=
+  {| due := N.max (due src) floor + spacing src;
      left := left src - 1;
      spacing := spacing src |}.
 

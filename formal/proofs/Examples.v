@@ -88,8 +88,8 @@ Definition network (lossy : bool) : adversary tunnel event := fun _ t =>
     | Other _ => []
     end in
   let epoch s :=
-    Window s 2 :: flat_map (react s) (shape (net t)) ++ timers s 2 ++ turn s 1 ++ turn s 2 ++
-    finish s 2 true in
+    Window s 2 :: flat_map (react s) (shape (net t)) ++ timers s 2 ++
+    flat_map (turn s (time t + 1)) [1; 2] ++ finish s 2 true in
   Wait 1 :: epoch Client ++ epoch Server.
 
 Definition play shaper lossy T := run shaper (start site 0 0) (fillers site T) (network lossy) 70.
@@ -134,7 +134,7 @@ Proof. vm_compute. discriminate. Qed.
 (* The server's slots that have nothing to carry pass in silence. *)
 Definition skips_dummies t e :=
   match e with
-  | Slot Server f =>
+  | Slot Server f _ =>
       Check (Pending (time t) Server f) (fun pending =>
       and_then (shaper site t e) (fun t' => Done (if pending then t' else with_net t' (net t))))
   | _ => shaper site t e

@@ -271,7 +271,7 @@ Section Steps.
         rewrite (proj1 (proj1 (Roles Server f))). apply (Receives Server f).
   Qed.
 
-  Lemma keeps_slot s f : keeps (on_slot c t s f).
+  Lemma keeps_slot s f floor : keeps (on_slot c t s f floor).
   Proof.
     unfold on_slot. destruct (is_due _ _) eqn:Due, (0 <? room _ _); try exact I.
     set (x := at_end t s f) in *. set (o := tx x) in *. cbn [negb andb safe].
@@ -283,10 +283,10 @@ Section Steps.
     { unfold queued, finished. rewrite Next. lia. }
     assert (Cue : releases t s f + (if serves s then 0 else 1) <= begun o).
     { revert Q. subst o x. numbers f. destruct s; cbn; lia. }
-    pose proof (sending_slot _ _ _ _ _ _ (p_cells (running o)) (Sends s f) Due
+    pose proof (sending_slot _ _ _ _ _ _ (p_cells (running o)) floor (Sends s f) Due
                   (nothing_more Fit Rule t _ Had s f _ Cue)) as S. fold x o in S. cbn zeta in S.
     set (z' := tell _ _ z). set (hd := Build_header _ _ _ _ _ false) in S.
-    set (o' := after_slot _ _ hd o) in S.
+    set (o' := after_slot _ hd o) in S.
     assert (Q' : queued o' = queued o) by reflexivity.
     assert (F' : finished o <= finished o' /\ (left (src o) = 1 -> finished o' = begun o)).
     { unfold finished. cbn. lia. }

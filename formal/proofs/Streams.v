@@ -127,11 +127,11 @@ Section Streams.
     rewrite (connects _ _ _ Fit s f N). apply upto_le. lia.
   Qed.
 
-  Lemma sending_slot s f now h o x cells :
+  Lemma sending_slot s f now h o x cells floor :
     sending s f now h o x -> is_due (src o) now = true ->
     written T s f now h <= upto s f (begun o) ->
     let hd := Build_header f (begun o - 1) (left (src o)) cells (p_kind (running o)) false in
-    sending s f now h (after_slot (epoch c) now hd o)
+    sending s f now h (after_slot floor hd o)
       (fill_slot (payload c) (written T s f now h) (begun o - 1) (left (src o)) x).
   Proof.
     intros [Q R I S W L] Due Le. unfold is_due in Due. destruct R as (B & Two & K & F & In); [lia|].

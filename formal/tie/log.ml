@@ -25,7 +25,8 @@ type epoch = {
   mutable rings : (int * ring) list; (* those that changed, by connection *)
   mutable room : int option; (* None if the engine slept *)
   mutable rest : int;
-  mutable sent : cell list;
+  mutable floor : int; (* of the slot that was last taken from a source *)
+  mutable sent : (int * cell) list; (* each with that floor *)
   mutable released : (int * int) list; (* connection, mark *)
 }
 
@@ -46,7 +47,8 @@ let side_of = function 0 -> Client | _ -> Server
 let kinds = Exchanges.[| None; Some Request; Some Reply; Some Continuation; Some Late; Some Close |]
 
 let idle side time =
-  { side; time; inputs = []; rings = []; room = None; rest = 0; sent = []; released = [] }
+  { side; time; inputs = []; rings = []; room = None; rest = 0; floor = 0;
+    sent = []; released = [] }
 
 let line () =
   match String.split_on_char ' ' (input_line stdin) with
@@ -84,11 +86,12 @@ let add e = function
   | "batch", [ room; rest ] ->
       e.room <- Some room;
       e.rest <- rest
+  | "floor", [ floor ] -> e.floor <- floor
   | "control", _ -> e.room <- Option.map pred e.room
   | "cell", [ slot; kind; flow; part; cells; more; present; id; upto; fin ] ->
       let stream = if present > 0 then id else 0 and more = more > 0 and fin = fin > 0 in
       let kind = kinds.(kind) in
-      e.sent <- e.sent @ [ { slot; kind; flow; part; cells; more; stream; upto; fin } ]
+      e.sent <- e.sent @ [ (e.floor, { slot; kind; flow; part; cells; more; stream; upto; fin }) ]
   | other -> unexpected other
 
 (* Raises End_of_file after the last. *)

@@ -34,7 +34,7 @@ let run (scenario : Log.scenario) schedule =
     count (if schedule.burst = 0 then "constant cover slots" else "burst slots");
     Hashtbl.add slots (s, cell.slot) (h, cell)
   in
-  let send (e : Log.epoch) (cell : Log.cell) =
+  let send (e : Log.epoch) (floor, (cell : Log.cell)) =
     let before = !world.shown.net in
     match Hashtbl.find_opt slots (e.side, cell.slot) with
     | Some (h, first) ->
@@ -43,7 +43,7 @@ let run (scenario : Log.scenario) schedule =
         count "repeated slots"
     | None -> (
         favoured := cell.stream;
-        happen [ Slot (e.side, e.rest) ];
+        happen [ Slot (e.side, floor, e.rest) ];
         match sent_between before !world.shown.net with
         | Fresh h -> check_fresh e.side cell h
         | _ -> assert false)
@@ -64,6 +64,6 @@ let run (scenario : Log.scenario) schedule =
       Option.iter (fun room -> happen [ Window (s, room) ]) e.room;
       List.iter (send e) e.sent;
       let before = !world.shown.net in
-      happen [ Slot (s, e.rest) ];
+      happen [ Slot (s, 0, e.rest) ];
       expect_no_slot before !world.shown.net;
       List.iter (check_end s) (count_to scenario.connections))

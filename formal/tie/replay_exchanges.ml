@@ -49,7 +49,7 @@ let run (scenario : Log.scenario) schedule =
     count (slot_name h.h_kind);
     Hashtbl.add slots (s, cell.slot) (h, cell)
   in
-  let send s (cell : Log.cell) =
+  let send s (floor, (cell : Log.cell)) =
     let before = !world.shown.net in
     match Hashtbl.find_opt slots (s, cell.slot) with
     | Some (h, first) ->
@@ -57,7 +57,7 @@ let run (scenario : Log.scenario) schedule =
         expect (sent_between before !world.shown.net = Again h && cell = first) "a repeat differs";
         count "repeated slots"
     | None -> (
-        happen (Host.turn s cell.flow);
+        happen (Host.turn s floor cell.flow);
         match sent_between before !world.shown.net with
         | Fresh h -> check_fresh s cell h
         | _ -> assert false)
@@ -80,7 +80,7 @@ let run (scenario : Log.scenario) schedule =
       Option.iter (fun room -> happen [ Window (s, room) ]) e.room;
       List.iter (send s) e.sent;
       let before = !world.shown.net in
-      happen (List.concat_map (Host.turn s) flows);
+      happen (List.concat_map (Host.turn s 0) flows);
       expect_no_slot before !world.shown.net;
       happen (Host.finish s n looked);
       List.iter (check_end s) flows)

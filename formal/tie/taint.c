@@ -21,7 +21,7 @@
 #include "planes.h"
 #include "scenario.h"
 #include "shaper/api.h"
-#include "shaper/wire.h"
+#include "transport/wire.h"
 
 struct span {
 	uint8_t *start;

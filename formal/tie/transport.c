@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
  * Records cells as plaintext, and what the model takes from the transport as given: when a tunnel
- * comes up, when a part is acknowledged, and how many cells the window allows.
+ * comes up, when a part is acknowledged, how many cells the window allows, and how far a slot
+ * that was held back shifts the rest.
  */
 #include "shaper/shaper.h"
 
@@ -24,12 +25,12 @@ __typeof__(hp_open) __wrap_hp_open, __real_hp_open;
 __typeof__(hp_packet_take) __wrap_hp_packet_take, __real_hp_packet_take;
 __typeof__(hp_filler_part_acked) __wrap_hp_filler_part_acked, __real_hp_filler_part_acked;
 __typeof__(hp_batch_build) __wrap_hp_batch_build, __real_hp_batch_build;
+__typeof__(hp_source_step) __wrap_hp_source_step, __real_hp_source_step;
 __typeof__(hp_seal) __wrap_hp_seal, __real_hp_seal;
 
-bool __wrap_hp_open(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell,
-		    size_t length)
+bool __wrap_hp_open(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length)
 {
-	return opened = __real_hp_open(shaper, session, cell, length);
+	return opened = __real_hp_open(env, session, cell, length);
 }
 
 void __wrap_hp_packet_take(struct hp_shaper *shaper, const struct hp_path *path, uint8_t *packet,
@@ -42,10 +43,10 @@ void __wrap_hp_packet_take(struct hp_shaper *shaper, const struct hp_path *path,
 	receiver = shaper;
 	opened = false;
 	__real_hp_packet_take(shaper, path, packet, length);
-	if (shaper->counters.handshakes > 1)
+	if (shaper->env.counters.handshakes > 1)
 		record_stop();
 	if (tunnel->up && !was_up)
-		SAY("up", hp_is_server(tunnel), shaper->now);
+		SAY("up", hp_is_server(tunnel), shaper->env.now);
 	if (!opened || !tunnel->up || length == PACER_SHORT_CELL)
 		return;
 	hp_wire_read_header(packet, &header);
@@ -62,19 +63,23 @@ void __wrap_hp_filler_part_acked(struct hp_filler *filler, uint32_t flow, uint16
 void __wrap_hp_batch_build(struct hp_shaper *shaper)
 {
 	const struct hp_tunnel *tunnel = shaper->tunnels;
-	const struct hp_recovery *recovery = &tunnel->recovery;
-	uint64_t window = recovery->window - hp_min(recovery->in_flight, recovery->window);
-	uint64_t budget =
-		shaper->limits.cells_per_epoch - !!tunnel->greeting.list - !!tunnel->acking.list;
+	uint64_t budget = shaper->env.limits.cells_per_epoch - !!tunnel->greeting.list -
+			  !!tunnel->acking.list;
 
-	if (hp_tunnel_silent(shaper, tunnel) || (!tunnel->up && shaper->now > SLOW_HANDSHAKE))
+	if (hp_tunnel_silent(shaper, tunnel) || (!tunnel->up && shaper->env.now > SLOW_HANDSHAKE))
 		record_stop();
-	SAY("batch", hp_min(hp_max(window, recovery->probe), budget),
-	    hp_probe_timeout(recovery) + tunnel->terms.up_ns);
+	SAY("batch", hp_min(hp_transport_room(&tunnel->transport, &shaper->env), budget),
+	    hp_probe_timeout(&tunnel->transport) + tunnel->terms.up_ns);
 	__real_hp_batch_build(shaper);
 }
 
-uint64_t __wrap_hp_seal(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell,
+void __wrap_hp_source_step(struct hp_shaper *shaper, struct hp_source *source, uint64_t floor)
+{
+	SAY("floor", floor);
+	__real_hp_source_step(shaper, source, floor);
+}
+
+uint64_t __wrap_hp_seal(struct hp_env *env, struct hp_session *session, uint8_t *cell,
 			size_t length)
 {
 	const uint8_t *frame = cell + HP_BODY;
@@ -89,5 +94,5 @@ uint64_t __wrap_hp_seal(struct hp_shaper *shaper, struct hp_session *session, ui
 		    frame[FRAME_FLAGS] & FRAME_FIN);
 	else if (length != PACER_SHORT_CELL)
 		SAY("control", header.kind);
-	return __real_hp_seal(shaper, session, cell, length);
+	return __real_hp_seal(env, session, cell, length);
 }

@@ -1,20 +1,4 @@
-hypace_shaper_sources = files(
-  'shaper/congestion.c',
-  'shaper/cover.c',
-  'shaper/exchange.c',
-  'shaper/handshake.c',
-  'shaper/keys.c',
-  'shaper/part.c',
-  'shaper/receive.c',
-  'shaper/recovery.c',
-  'shaper/schedule.c',
-  'shaper/shaper.c',
-  'shaper/slots.c',
-  'shaper/timer.c',
-  'shaper/tunnel.c',
-  'shaper/wire.c',
-)
-hypace_core_sources = hypace_shaper_sources + files(
+hypace_core_sources = files(
   'budget.c',
   'engine.c',
   'filler/credit.c',
@@ -24,6 +8,26 @@ hypace_core_sources = hypace_shaper_sources + files(
   'filler/filler.c',
   'filler/region.c',
   'filler/stream.c',
+  'session/handshake.c',
+  'session/keys.c',
+  'shaper/batch.c',
+  'shaper/cover.c',
+  'shaper/exchange.c',
+  'shaper/flight.c',
+  'shaper/greeting.c',
+  'shaper/health.c',
+  'shaper/memory.c',
+  'shaper/part.c',
+  'shaper/receive.c',
+  'shaper/schedule.c',
+  'shaper/shaper.c',
+  'shaper/source.c',
+  'shaper/status.c',
+  'shaper/timer.c',
+  'shaper/tunnel.c',
+  'transport/congestion.c',
+  'transport/recovery.c',
+  'transport/wire.c',
 )
 hypace_core_include = include_directories('.')
 

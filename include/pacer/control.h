@@ -177,7 +177,7 @@ enum pacer_state {
 	PACER_STATE_DOWN = 1,	 /* a client sends hellos, a server waits for one */
 	PACER_STATE_JOINING = 2, /* the client has keys, and waits for its shape */
 	PACER_STATE_UP = 3,
-	PACER_STATE_SILENT = 4, /* up, but our cells go unacknowledged */
+	PACER_STATE_SILENT = 4, /* up, but full cells don't get through */
 };
 
 /* Why a client last turned its server down. */
@@ -189,6 +189,12 @@ enum pacer_refusal {
 	PACER_REFUSAL_MEMORY = 4, /* a part does not fit the region */
 	PACER_REFUSAL_TERMS = 5,  /* a shape that this version can't run */
 };
+
+/* What is wrong with a tunnel's path, from us to the peer and back. */
+#define PACER_TROUBLE_MTU_OUT 1 /* short cells pass, and full ones don't */
+#define PACER_TROUBLE_MTU_IN 2
+#define PACER_TROUBLE_SLOW_OUT 4 /* it can't carry the rate of cover */
+#define PACER_TROUBLE_SLOW_IN 8
 
 /* In: tunnel. After a refusal, the shape's fields describe what was refused. */
 struct pacer_tunnel_status {
@@ -216,6 +222,8 @@ struct pacer_tunnel_status {
 	uint64_t bytes_sent;
 	uint64_t bytes_received;
 	uint64_t padding_sent;
+	uint32_t trouble;   /* public: PACER_TROUBLE_* */
+	uint32_t path_rate; /* public: the most cells a second that the path has lately carried */
 };
 
 /* Each list has room to grow; counters that this version lacks read as 0. */

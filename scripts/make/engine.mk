@@ -1,6 +1,7 @@
 .PHONY: check-engine test-engine engine-test
 
-ENGINE_SLOW := secrets_do_not or nor_with_any or changes_the_trace or cover_shows or chaos or lying_peer
+ENGINE_SLOW := secrets_do_not or nor_with_any or changes_the_trace or cover_shows or chaos or lying_peer \
+	or lossy_path
 
 engine-test: build
 	@$(NINJA) tests/engine/engine-test

@@ -16,6 +16,28 @@ TEST(cover_keeps_its_rate)
 	finish_clean(sim);
 }
 
+TEST(a_late_host_moves_no_schedule)
+{
+	struct sim_config config = cover(300000, 7000000, 0);
+	struct sim *idle = start(&config), *busy = start(&config);
+	uint64_t state = 1;
+
+	while (busy->now < 4 * SECOND) {
+		sim_run(busy, (busy->now ?: SETTLED) + draw(&state, 1, 30) * MS);
+		busy->nodes[SIM_SERVER].stalled_until = busy->now + draw(&state, 1, 18) * MS;
+	}
+	sim_run(busy, 5 * SECOND);
+	sim_run(idle, 5 * SECOND);
+	CHECK(PUBLIC(busy, SIM_SERVER, late_batches) > 100);
+	EQUAL(cells_between(busy, SIM_SERVER, 0, HP_NEVER),
+	      cells_between(idle, SIM_SERVER, 0, HP_NEVER));
+	for (uint64_t time = 4100 * MS; time < 4200 * MS; time += MS)
+		EQUAL(cells_between(busy, SIM_SERVER, time, time + MS),
+		      cells_between(idle, SIM_SERVER, time, time + MS));
+	sim_destroy(idle);
+	sim_destroy(busy);
+}
+
 static struct sim *burst_fetch(uint64_t think, uint64_t bytes)
 {
 	struct sim_config config = cover(1000000, 10000000, 500000);

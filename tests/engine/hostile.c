@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* A tenant that scribbles, and a peer that has the key and lies. Best run under the sanitizers. */
 #include "check.h"
-#include "shaper/wire.h"
+#include "transport/wire.h"
 
 #define TRAFFIC STEPS(WRITE(200000), READ_ALL, CLOSE), STEPS(WRITE(900000), READ(200000), CLOSE)
 

@@ -5,7 +5,7 @@
 #include <openssl/kdf.h>
 
 #include "check.h"
-#include "shaper/keys.h"
+#include "session/keys.h"
 
 static void openssl_derive(uint8_t *key, const char *label, uint8_t *context, size_t context_length,
 			   uint8_t *out, size_t length)

@@ -31,15 +31,15 @@ def test_scenario(name):
 # A file of the engine, a piece of it, and what a careless engineer might have written instead.
 LEAKS = {
     "dummies are skipped": (
-        "shaper/slots.c",
-        "source_step(shaper, source);",
+        "shaper/batch.c",
+        "hp_source_step(shaper, source, floor);",
         """
         if (kind == HP_REPLY && !hp_door_pending(shaper->filler, place.flow) &&
         source->left == source->header.cells) {
         source->flow->out[place.part % HP_PARTS].unacked = 1;
         source->left = slot->header.cells = 1;
     }
-    source_step(shaper, source);
+    hp_source_step(shaper, source, floor);
         """,
     ),
     "release is early": (
@@ -63,14 +63,14 @@ LEAKS = {
         """,
     ),
     "a lost dummy is not sent again": (
-        "shaper/slots.c",
+        "shaper/batch.c",
         "fill_again(shaper, tunnel, slot, cell);",
         """
         fill_again(shaper, tunnel, slot, cell);
-        if (slot->flow && slot->header.kind != HP_CLOSE && !hp_get16(cell + HP_BODY + 12)) {
+        if (slot->owner && slot->header.kind != HP_CLOSE && !hp_get16(cell + HP_BODY + 12)) {
             hp_unlink(&slot->link);
             hp_unlink(&slot->age);
-            return SENT;
+            return true;
         }
         """,
     ),

@@ -1,7 +1,8 @@
-"""The build keeps the shaper from secrets, and the engine from any C library."""
+"""The build keeps the public plane from secrets and in layers, and the engine from any libc."""
 
 import re
 import subprocess
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 CORE = ROOT / "hypace/core"
 OBJECTS = ROOT / "build/meson/hypace/core/libhypace.a.p"
+LAYERS = ["session", "transport", "shaper"]
 SECRET_HEADERS = ["../filler/filler.h", "../planes.h", "pacer/ring.h", "pacer/blocks.h"]
 
 
@@ -17,11 +19,18 @@ def compile_text(text):
     return subprocess.run(command, input=text, capture_output=True, text=True, check=False)
 
 
-def symbols(plane, option):
-    objects = list(OBJECTS.glob(f"{plane}_*.o"))
-    assert objects
-    listing = subprocess.check_output(["nm", "-gj", option, *objects], text=True)
+def objects(*folders):
+    return [OBJECTS / f"{f}_{c.name}.o" for f in folders for c in (CORE / f).glob("*.c")]
+
+
+def symbols(files, option):
+    assert files
+    listing = subprocess.check_output(["nm", "-gj", option, *files], text=True)
     return {line for line in listing.split() if line.startswith("hp_")}
+
+
+def needs(*folders):
+    return symbols(objects(*folders), "-u") - symbols(objects(*folders), "--defined-only")
 
 
 def declared(header):
@@ -36,20 +45,33 @@ def test_the_shaper_cannot_include_a_secret_header(header):
     assert "#error" in compile_text(theirs + ours).stderr
 
 
-def test_every_file_of_the_shaper_is_under_that_guard():
-    for source in (CORE / "shaper").glob("*.c"):
-        assert re.findall(r"#include (.*)", source.read_text()) == ['"shaper.h"'], source
+@pytest.mark.parametrize("layer", LAYERS)
+def test_every_public_file_is_under_that_guard(layer):
+    for source in (CORE / layer).glob("*.c"):
+        assert "#error" in compile_text(f'#include "{source}"\n#include "pacer/ring.h"\n').stderr
+
+
+def test_each_layer_calls_only_those_below():
+    assert not needs("session")
+    assert not needs("transport")
+
+
+def test_no_public_files_call_each_other_in_a_circle():
+    files = objects(*LAYERS)
+    home = {name: file.name for file in files for name in symbols([file], "--defined-only")}
+    calls = {file.name: {home.get(name) for name in symbols([file], "-u")} for file in files}
+    TopologicalSorter(calls).prepare()
 
 
 def test_only_the_door_returns_anything_to_the_shaper():
-    called = symbols("shaper", "-u") - symbols("shaper", "--defined-only")
+    called = needs(*LAYERS)
     door, handoff = declared("door.h"), declared("handoff.h")
     assert called == door.keys() | handoff.keys()
     assert set(handoff.values()) == {"void"}
 
 
 def test_the_filler_calls_nothing_in_the_shaper():
-    assert symbols("filler", "-u") <= symbols("filler", "--defined-only")
+    assert not needs("filler")
 
 
 def test_the_engine_links_with_no_libc(tmp_path):

@@ -18,7 +18,7 @@ MUST_HAPPEN = [
 
 BUGS = {
     "a part is released before its last slot": (
-        "shaper/part.c",
+        "shaper/exchange.c",
         "flow->in[place].got < flow->in[place].cells",
         "flow->in[place].got + (flow->in[place].cells > 8) < flow->in[place].cells",
     ),
@@ -28,9 +28,9 @@ BUGS = {
         "flow->turned |= opens; hp_filler_release(shaper->filler, hp_flow_index(shaper, flow));",
     ),
     "slots catch up after a closed window": (
-        "shaper/slots.c",
-        "source->due = shaper->now - epoch_ns + 1;",
-        ";",
+        "shaper/source.c",
+        "hp_max(source->due, floor)",
+        "source->due",
     ),
     "a continuation has the wrong length": ("shaper/exchange.c", "2ull * source", "3ull * source"),
     "a burst forgets its bytes too late": (

@@ -11,12 +11,12 @@ SCENARIOS = 40
 BRANCH = "depends on uninitialised value"
 # What the filler may write in a cell, by the name of the parameter that points to it.
 WRITABLE = {"body": "taint_body_bytes()", "field": "HP_CREDIT_BYTES"}
-STEP = "source_step(shaper, source);"
+STEP = "hp_source_step(shaper, source, floor);"
 
 # Each has what Memcheck or the driver must then say.
 BUGS = {
     "a dummy's successor leaves later": (
-        ("shaper/slots.c", STEP, f"if (!cell[HP_BODY + 13]) source->due += HP_MS; {STEP}"),
+        ("shaper/batch.c", STEP, f"if (!cell[HP_BODY + 13]) source->due += HP_MS; {STEP}"),
         BRANCH,
     ),
     "a dummy is not acknowledged at once": (
@@ -28,7 +28,7 @@ BUGS = {
         BRANCH,
     ),
     "the shaper counts stream bytes": (
-        ("shaper/slots.c", STEP, f"tunnel->cells_sent += cell[HP_BODY + 13]; {STEP}"),
+        ("shaper/batch.c", STEP, f"tunnel->cells_sent += cell[HP_BODY + 13]; {STEP}"),
         "Uninitialised byte(s) found during client check",
     ),
     "the filler flags a dummy in the header": (

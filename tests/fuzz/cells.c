@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Packets after authentication: a peer that has the key edits its cells, and makes up others. */
 #include "rig.h"
-#include "shaper/wire.h"
+#include "transport/wire.h"
 
 #define HEADERS (HP_BODY + HP_FRAME_BYTES + 2) /* the shaper's, and the filler's */
 #define SLOT (HP_ESP_HEAD + 8)

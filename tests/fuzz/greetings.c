@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Handshakes: a peer that has the key edits, resizes, repeats and reflects its greetings. */
 #include "rig.h"
-#include "shaper/keys.h"
-#include "shaper/wire.h"
+#include "session/keys.h"
+#include "transport/wire.h"
 
 static uint8_t marked[2]; /* a bit for each of a side's next greetings */
 

@@ -5,7 +5,7 @@
  * packet, and each of the outsider's must be counted as junk or as a replay.
  */
 #include "rig.h"
-#include "shaper/wire.h"
+#include "transport/wire.h"
 
 #define RUN_TIME (120 * SIM_MS)
 #define GENUINE_MAX 512

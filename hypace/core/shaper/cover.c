@@ -32,9 +32,9 @@ static void begin_step(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint3
 	struct hp_source *cover = &tunnel->cover;
 	uint32_t cells = step_cells(tunnel);
 
-	shaper->counters.bursts++;
-	shaper->counters.renewed_bursts +=
-		cover->left || (cover->header.flow && shaper->now - tunnel->burst_ended_at <
+	shaper->env.counters.bursts++;
+	shaper->env.counters.renewed_bursts +=
+		cover->left || (cover->header.flow && shaper->env.now - tunnel->burst_ended_at <
 							      tunnel->terms.burst_us * HP_US);
 	cover->header.flow = step;
 	hp_timer_stop(shaper, &tunnel->grid);
@@ -45,14 +45,22 @@ static void begin_step(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint3
 		run(shaper, tunnel, cover->due);
 }
 
+/* A burst that starts from rest owes nothing for the rest. */
+static void start_step(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t step)
+{
+	if (!tunnel->cover.left)
+		hp_sources_resume(shaper, tunnel);
+	begin_step(shaper, tunnel, step);
+}
+
 static void HP_INDIRECT grid_point(struct hp_shaper *shaper, struct hp_timer *timer)
 {
 	struct hp_tunnel *tunnel = hp_container(timer, struct hp_tunnel, grid);
 
 	if (hp_door_burst(shaper->filler, tunnel->index))
-		begin_step(shaper, tunnel, tunnel->cover.header.flow + 1);
+		start_step(shaper, tunnel, tunnel->cover.header.flow + 1);
 	else
-		hp_timer_set(shaper, timer, hp_grid_after(tunnel, shaper->now), grid_point);
+		hp_timer_set(shaper, timer, hp_grid_after(tunnel, shaper->env.now), grid_point);
 }
 
 void hp_cover_start(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
@@ -60,15 +68,15 @@ void hp_cover_start(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 	tunnel->cover.header.flow = 0;
 	tunnel->cover.due = 0;
 	if (tunnel->terms.burst_us)
-		hp_timer_set(shaper, &tunnel->grid, shaper->now, grid_point);
+		hp_timer_set(shaper, &tunnel->grid, shaper->env.now, grid_point);
 	else
-		run(shaper, tunnel, shaper->now);
+		run(shaper, tunnel, shaper->env.now);
 }
 
 void hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	struct hp_source *cover = &tunnel->cover;
-	uint64_t resume = shaper->now;
+	uint64_t resume = shaper->env.now;
 
 	if (!tunnel->terms.burst_us) {
 		if (!cover->left)
@@ -79,10 +87,10 @@ void hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 		hp_filler_forget(shaper->filler, tunnel->index);
 	if (cover->left)
 		return;
-	tunnel->burst_ended_at = shaper->now;
+	tunnel->burst_ended_at = shaper->env.now;
 	if (hp_is_server(tunnel)) {
 		/* Leaves time for the client's renewal to arrive. */
-		resume += hp_probe_timeout(&tunnel->recovery) + tunnel->terms.up_ns;
+		resume += hp_probe_timeout(&tunnel->transport) + tunnel->terms.up_ns;
 	} else if (hp_door_burst(shaper->filler, tunnel->index)) {
 		begin_step(shaper, tunnel, cover->header.flow + 1);
 		return;
@@ -93,7 +101,7 @@ void hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t step)
 {
 	if (tunnel->terms.burst_us && (int32_t)(step - tunnel->cover.header.flow) > 0)
-		begin_step(shaper, tunnel, step);
+		start_step(shaper, tunnel, step);
 	else /* A step lasts while its cells arrive, however long the network has held them. */
-		tunnel->burst_ended_at = shaper->now;
+		tunnel->burst_ended_at = shaper->env.now;
 }

@@ -15,15 +15,8 @@
 #include "shaper.h"
 
 #define IDLE_STEP HP_SECOND
-
-uint64_t hp_grid_after(const struct hp_tunnel *tunnel, uint64_t time)
-{
-	uint64_t grid = tunnel->terms.grid_us * HP_US;
-
-	if (time < tunnel->grid_at)
-		return tunnel->grid_at;
-	return time + grid - (time - tunnel->grid_at) % grid;
-}
+/* Flows that a tunnel may stir at a grid point, whatever the tunnels before it have taken. */
+#define TUNNEL_WORK_LEAST 8
 
 static const struct hp_shape *shape_of(const struct hp_shaper *shaper, const struct hp_flow *flow)
 {
@@ -44,7 +37,7 @@ static void queue(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind, 
 		  uint32_t spacing_ns)
 {
 	struct hp_part part = {
-		.start = shaper->now,
+		.start = shaper->env.now,
 		.cells = cells,
 		.spacing_ns = spacing_ns,
 		.kind = kind,
@@ -55,8 +48,8 @@ static void queue(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind, 
 
 static void count_exchange(struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
 {
-	shaper->counters.exchanges++;
-	shaper->counters.learn_exchanges += !!(tunnel->terms.flags & PACER_SHAPE_LEARN);
+	shaper->env.counters.exchanges++;
+	shaper->env.counters.learn_exchanges += !!(tunnel->terms.flags & PACER_SHAPE_LEARN);
 }
 
 static void request(struct hp_shaper *shaper, struct hp_flow *flow)
@@ -71,25 +64,43 @@ static void request(struct hp_shaper *shaper, struct hp_flow *flow)
 	flow->used = true;
 }
 
-/* The door is read here, before the batch. The release follows the batch. */
+/* Asks the watched flows, from one index to before another, while the epoch has work to spare. */
+static void look_between(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t index,
+			 uint32_t end, uint32_t spare)
+{
+	for (; shaper->flow_work > spare; index++, shaper->flow_work--) {
+		index = hp_door_next(shaper->filler, tunnel->index, index);
+		if (index >= end)
+			return;
+		watch(shaper, &shaper->flows[index], false);
+		if (hp_door_done(shaper->filler, index))
+			queue(shaper, &shaper->flows[index], HP_CLOSE, 1, 0);
+		else
+			request(shaper, &shaper->flows[index]);
+		tunnel->next_to_look = index + 1;
+	}
+}
+
+/*
+ * The door is read here, before the batch. The release follows the batch. Flows that the epoch has
+ * no work left for are the first at the next grid point, and a quarter is kept for new ones.
+ */
 static void HP_INDIRECT grid_point(struct hp_shaper *shaper, struct hp_timer *timer)
 {
 	struct hp_tunnel *tunnel = hp_container(timer, struct hp_tunnel, grid);
-	uint32_t index = 0;
+	uint32_t first = tunnel->next_to_look, spare;
 
-	for (; (index = hp_door_next(shaper->filler, tunnel->index, index)) != HP_NO_FLOW;
-	     index++) {
-		struct hp_flow *flow = &shaper->flows[index];
-
-		watch(shaper, flow, false);
-		if (hp_door_done(shaper->filler, index))
-			queue(shaper, flow, HP_CLOSE, 1, 0);
-		else
-			request(shaper, flow);
-	}
+	shaper->flow_work = hp_max(shaper->flow_work, TUNNEL_WORK_LEAST);
+	spare = shaper->flow_work / 4;
+	look_between(shaper, tunnel, first, HP_NO_FLOW, spare);
+	if (first)
+		look_between(shaper, tunnel, 0, first, spare);
+	if (shaper->flow_work > spare)
+		tunnel->next_to_look = 0;
 	/* A silent tunnel may be about to be replaced, and would take new flows with it. */
-	while (shaper->free_flows.first && !hp_tunnel_silent(shaper, tunnel) &&
-	       hp_door_new(shaper->filler, tunnel->index))
+	for (; shaper->flow_work && shaper->free_flows.first && !hp_tunnel_silent(shaper, tunnel) &&
+	       hp_door_new(shaper->filler, tunnel->index);
+	     shaper->flow_work--)
 		request(shaper, hp_flow_open(shaper, tunnel, ++tunnel->last_flow_id));
 	tunnel->grid_at = timer->when;
 	hp_append(&shaper->releasing, &tunnel->releasing);
@@ -98,7 +109,7 @@ static void HP_INDIRECT grid_point(struct hp_shaper *shaper, struct hp_timer *ti
 static void send_late(struct hp_shaper *shaper, struct hp_flow *flow, uint32_t cells,
 		      uint32_t spacing_ns)
 {
-	shaper->counters.continuations++;
+	shaper->env.counters.continuations++;
 	queue(shaper, flow, HP_LATE, cells, spacing_ns);
 }
 
@@ -115,25 +126,26 @@ static void HP_INDIRECT look_at_idle_flows(struct hp_shaper *shaper, struct hp_t
 		watch(shaper, flow, false);
 		send_late(shaper, flow, usual->cells, usual->spacing_ns);
 	}
-	hp_timer_set(shaper, timer, shaper->now + IDLE_STEP, look_at_idle_flows);
+	hp_timer_set(shaper, timer, shaper->env.now + IDLE_STEP, look_at_idle_flows);
 }
 
 void hp_exchanges_start(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	if (hp_is_server(tunnel))
-		hp_timer_set(shaper, &tunnel->grid, shaper->now + IDLE_STEP, look_at_idle_flows);
+		hp_timer_set(shaper, &tunnel->grid, shaper->env.now + IDLE_STEP,
+			     look_at_idle_flows);
 	else
-		hp_timer_set(shaper, &tunnel->grid, shaper->now, grid_point);
+		hp_timer_set(shaper, &tunnel->grid, shaper->env.now, grid_point);
 }
 
 static void HP_INDIRECT look_for_late_bytes(struct hp_shaper *shaper, struct hp_timer *timer);
 
 static void look_again_later(struct hp_shaper *shaper, struct hp_flow *flow)
 {
-	uint64_t step = hp_max(shaper->now - flow->anchor, 1);
+	uint64_t step = hp_max(shaper->env.now - flow->anchor, 1);
 
 	if (step < IDLE_STEP)
-		hp_timer_set(shaper, &flow->timer, shaper->now + step, look_for_late_bytes);
+		hp_timer_set(shaper, &flow->timer, shaper->env.now + step, look_for_late_bytes);
 	else
 		watch(shaper, flow, true);
 }
@@ -172,7 +184,7 @@ static void HP_INDIRECT decide(struct hp_shaper *shaper, struct hp_timer *timer)
 		.kind = HP_REPLY,
 	};
 
-	shaper->counters.unknown_classes += id && !class;
+	shaper->env.counters.unknown_classes += id && !class;
 	flow->used = true;
 	flow->class_cells = reply.cells;
 	hp_part_queue(shaper, flow, reply);
@@ -197,7 +209,7 @@ uint8_t hp_exchange_part_sent(struct hp_shaper *shaper, struct hp_flow *flow)
 			.kind = HP_CONTINUATION,
 		};
 
-		shaper->counters.continuations++;
+		shaper->env.counters.continuations++;
 		hp_part_queue(shaper, flow, more);
 		return hp_is_server(tunnel) ? 0 : HP_MORE;
 	}
@@ -213,8 +225,8 @@ static void stop_looking(struct hp_shaper *shaper, struct hp_flow *flow)
 	watch(shaper, flow, false);
 }
 
-void hp_exchange_part_arrived(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind,
-			      uint8_t flags)
+static void part_arrived(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind,
+			 uint8_t flags)
 {
 	struct hp_tunnel *tunnel = flow->source.tunnel;
 	bool server = hp_is_server(tunnel), opens = kind == (server ? HP_REQUEST : HP_REPLY);
@@ -243,6 +255,48 @@ void hp_exchange_part_arrived(struct hp_shaper *shaper, struct hp_flow *flow, ui
 	}
 }
 
+/* Each slot comes once, so a part is whole when its slots, dummies too, add up. */
+static void complete_parts(struct hp_shaper *shaper, struct hp_flow *flow)
+{
+	struct hp_tunnel *tunnel = flow->source.tunnel;
+
+	for (;;) {
+		unsigned int place = flow->parts_arrived % HP_PARTS;
+
+		if (flow->closing || !flow->in[place].got ||
+		    flow->in[place].got < flow->in[place].cells)
+			break;
+		if (!hp_is_server(tunnel)) {
+			tunnel->held_cost += hp_part_cost(flow->in[place].got, tunnel->cell);
+			shaper->holding += hp_part_cost(flow->in[place].got, tunnel->cell);
+		}
+		part_arrived(shaper, flow, flow->in[place].kind, flow->in[place].flags);
+		hp_zero(&flow->in[place], sizeof(flow->in[place]));
+		flow->parts_arrived++;
+	}
+	hp_flow_free_if_closed(shaper, flow);
+}
+
+bool hp_exchange_take(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		      const struct hp_header *header, const uint8_t *body)
+{
+	struct hp_flow *flow;
+
+	/*
+	 * A client holds parts until a grid point, and its applications then have a step to read
+	 * them, all after their sender has been told that they arrived. While those may fill their
+	 * half of the pool, it takes no more. The next grid points make room, whatever the network
+	 * does.
+	 */
+	if (hp_is_server(tunnel) ? !hp_flows_open_up_to(shaper, tunnel, header->flow)
+				 : shaper->holding > hp_room(shaper->env.limits.rx_blocks))
+		return false;
+	flow = hp_part_take(shaper, tunnel, header, body);
+	if (flow)
+		complete_parts(shaper, flow);
+	return true;
+}
+
 static void release(struct hp_shaper *shaper, struct hp_flow *flow)
 {
 	hp_filler_release(shaper->filler, hp_flow_index(shaper, flow));
@@ -250,9 +304,9 @@ static void release(struct hp_shaper *shaper, struct hp_flow *flow)
 		return;
 	flow->turned = false;
 	if (hp_is_server(flow->source.tunnel)) {
-		flow->anchor = shaper->now;
+		flow->anchor = shaper->env.now;
 		hp_timer_set(shaper, &flow->timer,
-			     shaper->now + timing_of(shaper, flow)->decide_us * HP_US, decide);
+			     shaper->env.now + timing_of(shaper, flow)->decide_us * HP_US, decide);
 	} else {
 		watch(shaper, flow, true);
 	}
@@ -265,8 +319,8 @@ bool hp_exchanges_release(struct hp_shaper *shaper)
 	bool released = false;
 
 	while ((tunnel = hp_pop(&shaper->releasing, struct hp_tunnel, releasing))) {
-		uint64_t step = hp_max(tunnel->terms.grid_us * HP_US, shaper->host.epoch_ns);
-		uint64_t rest = tunnel->held.first ? step - shaper->host.epoch_ns : 0;
+		uint64_t step = hp_max(tunnel->terms.grid_us * HP_US, shaper->env.host.epoch_ns);
+		uint64_t rest = tunnel->held.first ? step - shaper->env.host.epoch_ns : 0;
 		struct hp_flow *flow;
 
 		released |= tunnel->held.first != NULL;
@@ -277,7 +331,7 @@ bool hp_exchanges_release(struct hp_shaper *shaper)
 			release(shaper, flow);
 		if (!hp_is_server(tunnel))
 			hp_timer_set(shaper, &tunnel->grid,
-				     hp_grid_after(tunnel, shaper->now + rest), grid_point);
+				     hp_grid_after(tunnel, shaper->env.now + rest), grid_point);
 	}
 	return released;
 }

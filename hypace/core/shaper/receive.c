@@ -15,28 +15,29 @@ static struct hp_tunnel *authenticate(struct hp_shaper *shaper, const struct hp_
 				      uint8_t *cell, size_t length)
 {
 	uint32_t spi = hp_get32(cell), index = spi & HP_SPI_TUNNEL;
-	struct hp_tunnel *tunnel = &shaper->tunnels[index < shaper->limits.tunnels ? index : 0];
-	struct hp_session *session =
-		is_for(tunnel->session, spi) ? tunnel->session : tunnel->offered;
+	struct hp_tunnel *tunnel = &shaper->tunnels[index < shaper->env.limits.tunnels ? index : 0];
+	struct hp_session *session = is_for(tunnel->sessions.active, spi)
+					     ? tunnel->sessions.active
+					     : tunnel->sessions.offered;
 
 	if (!is_for(session, spi) || (length != tunnel->cell && length != PACER_SHORT_CELL)) {
-		shaper->counters.junk_packets++;
+		shaper->env.counters.junk_packets++;
 		return NULL;
 	}
-	if (session == tunnel->session &&
+	if (session == tunnel->sessions.active &&
 	    hp_window_seen(&tunnel->packets, hp_get64(cell + HP_ESP_IV))) {
-		shaper->counters.replayed_packets++;
+		shaper->env.counters.replayed_packets++;
 		return NULL;
 	}
-	if (!hp_open(shaper, session, cell, length)) {
-		shaper->counters.junk_packets++;
+	if (!hp_open(&shaper->env, session, cell, length)) {
+		shaper->env.counters.junk_packets++;
 		return NULL;
 	}
-	if (session != tunnel->session) {
-		shaper->counters.tunnels_lost += tunnel->session != NULL;
+	if (session != tunnel->sessions.active) {
+		shaper->env.counters.tunnels_lost += tunnel->sessions.active != NULL;
 		hp_tunnel_down(shaper, tunnel, false);
 		tunnel->path = *path;
-		hp_tunnel_activate(shaper, tunnel, session, shaper->now - session->made_at);
+		hp_tunnel_activate(shaper, tunnel, session, shaper->env.now - session->made_at);
 	}
 	return tunnel;
 }
@@ -49,8 +50,8 @@ static void follow(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const str
 
 	/* A new port is a NAT's doing, on the same path. */
 	if (!same_host)
-		hp_congestion_reset(&tunnel->recovery);
-	shaper->counters.migrations += !same_host || old->port != new->port;
+		hp_congestion_reset(&tunnel->transport.path, shaper->env.now);
+	shaper->env.counters.migrations += !same_host || old->port != new->port;
 	tunnel->path = *path;
 }
 
@@ -72,7 +73,9 @@ static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 	} else if (header->kind == HP_REFUSE && !hp_is_server(tunnel)) {
 		hp_flow_refused(shaper, tunnel, header->flow);
 	} else if (header->kind >= HP_REQUEST && header->kind <= HP_CLOSE && !cover) {
-		return hp_part_take(shaper, tunnel, header, body);
+		return hp_exchange_take(shaper, tunnel, header, body);
+	} else if (header->kind == HP_PING) {
+		hp_tunnel_pinged(shaper, tunnel);
 	}
 	return true;
 }
@@ -82,8 +85,9 @@ static void take_full(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const 
 	struct hp_header header;
 	uint64_t slot;
 
-	shaper->counters.cells_received++;
+	shaper->env.counters.cells_received++;
 	tunnel->cells_received++;
+	hp_health_full_cell(shaper, tunnel);
 	hp_wire_read_header(cell, &header);
 	slot = hp_expand(header.slot, tunnel->slots.top);
 	if (slot >= tunnel->slots.top + HP_WINDOW)
@@ -100,13 +104,15 @@ static void take_full(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const 
 static void take_short(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const uint8_t *cell,
 		       bool newest)
 {
-	shaper->counters.short_cells_received++;
+	shaper->env.counters.short_cells_received++;
 	hp_window_mark(&tunnel->packets, hp_get64(cell + HP_ESP_IV));
-	if (cell[HP_ESP_HEAD] == HP_GOODBYE) {
-		shaper->counters.tunnels_lost++;
+	if (cell[HP_KIND] == HP_GOODBYE) {
+		shaper->env.counters.tunnels_lost++;
 		hp_tunnel_down(shaper, tunnel, false);
-	} else if (newest && tunnel->up) {
-		hp_filler_take_credit(shaper->filler, tunnel->index, cell + HP_CREDIT);
+	} else if (newest) {
+		hp_health_hear(shaper, tunnel, cell[HP_FLAGS]);
+		if (tunnel->up)
+			hp_filler_take_credit(shaper->filler, tunnel->index, cell + HP_CREDIT);
 	}
 }
 
@@ -118,7 +124,7 @@ void hp_packet_take(struct hp_shaper *shaper, const struct hp_path *path, uint8_
 	struct hp_ack ack;
 
 	if (length < PACER_SHORT_CELL || length > PACER_CELL_MAX || length % 4) {
-		shaper->counters.junk_packets++;
+		shaper->env.counters.junk_packets++;
 		return;
 	}
 	if (!hp_get32(packet)) {
@@ -128,12 +134,12 @@ void hp_packet_take(struct hp_shaper *shaper, const struct hp_path *path, uint8_
 	tunnel = authenticate(shaper, path, packet, length);
 	if (!tunnel)
 		return;
-	tunnel->heard_at = shaper->now;
+	shaper->heard_at = tunnel->heard_at = shaper->env.now;
 	newest = hp_get64(packet + HP_ESP_IV) >= tunnel->packets.top;
 	if (newest && hp_is_server(tunnel))
 		follow(shaper, tunnel, path);
-	hp_wire_read_ack(packet, is_short, tunnel->session->next_packet, &ack);
-	hp_recovery_ack(shaper, tunnel, &ack);
+	hp_wire_read_ack(packet, is_short, tunnel->sessions.active->next_packet, &ack);
+	hp_flight_ack(shaper, tunnel, &ack);
 	if (is_short)
 		take_short(shaper, tunnel, packet, newest);
 	else

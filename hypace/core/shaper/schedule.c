@@ -63,15 +63,15 @@ enum pacer_refusal hp_terms_check(const struct hp_shaper *shaper, const struct h
 	if (!terms_valid(terms))
 		return PACER_REFUSAL_TERMS;
 	if ((uint64_t)hp_terms_part_cells(terms) * cell > PACER_PART_BYTES_MAX ||
-	    (server ? down : up) > hp_room(shaper->limits.tx_blocks) ||
-	    (server ? up : down) > hp_room(shaper->limits.rx_blocks))
+	    (server ? down : up) > hp_room(shaper->env.limits.tx_blocks) ||
+	    (server ? up : down) > hp_room(shaper->env.limits.rx_blocks))
 		return PACER_REFUSAL_MEMORY;
 	return PACER_REFUSAL_NONE;
 }
 
 static enum pacer_result check(const struct hp_shaper *shaper, const struct hp_terms *terms)
 {
-	enum pacer_refusal refusal = hp_terms_check(shaper, terms, shaper->limits.cell, true);
+	enum pacer_refusal refusal = hp_terms_check(shaper, terms, shaper->env.limits.cell, true);
 
 	if (!refusal)
 		return PACER_OK;
@@ -128,7 +128,7 @@ static enum pacer_result stage_class(struct hp_shaper *shaper, const struct pace
 	struct hp_terms terms = shape->terms;
 	enum pacer_result result;
 
-	if (staged->class_count == shaper->limits.classes)
+	if (staged->class_count == shaper->env.limits.classes)
 		return PACER_TOO_MANY;
 	if (class->id <= last_id || !class->cells || !time_valid(class->delay_us) ||
 	    class->delay_us <= shape->given.usual.decide_us)
@@ -161,7 +161,7 @@ static enum pacer_result stage_classes(struct hp_shaper *shaper,
 
 static enum pacer_result commit(struct hp_shaper *shaper)
 {
-	struct hp_tunnel *tunnel, *end = shaper->tunnels + shaper->limits.tunnels;
+	struct hp_tunnel *tunnel, *end = shaper->tunnels + shaper->env.limits.tunnels;
 
 	for (tunnel = shaper->tunnels; tunnel < end; tunnel++) {
 		if (hp_is_server(tunnel) && tunnel->peer.shape >= shaper->staged->shape_count)
@@ -169,10 +169,6 @@ static enum pacer_result commit(struct hp_shaper *shaper)
 	}
 	shaper->live = shaper->staged;
 	shaper->staged = NULL;
-	for (tunnel = shaper->tunnels; tunnel < end; tunnel++) {
-		if (hp_is_server(tunnel))
-			hp_tunnel_reshape(shaper, tunnel);
-	}
 	return PACER_OK;
 }
 

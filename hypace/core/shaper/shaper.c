@@ -2,6 +2,8 @@
 /* The shaper's memory, its commands, and the order of work in an epoch. */
 #include "shaper.h"
 
+#define FLOW_WORK_LEAST 64
+
 struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_limits *limits,
 				   const struct hp_host *host)
 {
@@ -21,12 +23,12 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 	hp_table_carve(&flow_ids, arena, flow_count);
 	if (!shaper)
 		return NULL;
-	shaper->limits = *limits;
-	shaper->host = *host;
+	shaper->env.limits = *limits;
+	shaper->env.host = *host;
 	shaper->next_epoch = shaper->overdue_epoch = HP_NEVER;
 	shaper->tunnels = tunnels;
 	shaper->flows = flows;
-	shaper->slots = slots;
+	shaper->pool.slots = slots;
 	shaper->heap = heap;
 	key_ids.multiplier = flow_ids.multiplier = hp_shaper_multiplier(shaper);
 	shaper->key_ids = key_ids;
@@ -35,11 +37,11 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 	shaper->schedules[1].classes = classes + limits->classes;
 	shaper->live = &shaper->schedules[0];
 	for (i = 0; i < limits->tunnels; i++) {
-		tunnels[i].index = i;
+		tunnels[i].index = tunnels[i].handshake.index = i;
 		tunnels[i].control.tunnel = tunnels[i].cover.tunnel = &tunnels[i];
 		tunnels[i].refusals.tunnel = &tunnels[i];
-		tunnels[i].sessions[0].contexts = contexts + 2 * i * session_size;
-		tunnels[i].sessions[1].contexts = contexts + (2 * i + 1) * session_size;
+		tunnels[i].sessions.places[0].contexts = contexts + 2 * i * session_size;
+		tunnels[i].sessions.places[1].contexts = contexts + (2 * i + 1) * session_size;
 	}
 	for (i = 0; i < flow_count; i++)
 		hp_append(&shaper->free_flows, &flows[i].member);
@@ -50,7 +52,7 @@ uint64_t hp_shaper_multiplier(struct hp_shaper *shaper)
 {
 	uint8_t random[8];
 
-	hp_random(shaper, random, sizeof(random));
+	hp_random(&shaper->env, random, sizeof(random));
 	return hp_get64(random) | 1;
 }
 
@@ -63,18 +65,39 @@ void hp_shaper_destroy(struct hp_shaper *shaper)
 {
 	uint32_t i;
 
-	for (i = 0; i < shaper->limits.tunnels; i++) {
-		hp_session_end(shaper, &shaper->tunnels[i].sessions[0]);
-		hp_session_end(shaper, &shaper->tunnels[i].sessions[1]);
+	for (i = 0; i < shaper->env.limits.tunnels; i++) {
+		struct hp_sessions *sessions = &shaper->tunnels[i].sessions;
+
+		hp_session_end(&shaper->env, &sessions->active);
+		hp_session_end(&shaper->env, &sessions->offered);
+		hp_session_end(&shaper->env, &sessions->leaving);
 	}
-	hp_wipe(shaper->tunnels, shaper->limits.tunnels * sizeof(*shaper->tunnels));
-	hp_wipe(shaper->host.seed, sizeof(shaper->host.seed));
+	hp_wipe(shaper->tunnels, shaper->env.limits.tunnels * sizeof(*shaper->tunnels));
+	hp_wipe(shaper->env.host.seed, sizeof(shaper->env.host.seed));
+}
+
+/* Opening a flow costs several cells' time, so an epoch has a count for that too. */
+static void allow_flow_work(struct hp_shaper *shaper)
+{
+	shaper->flow_work = hp_max(shaper->env.limits.cells_per_epoch, FLOW_WORK_LEAST);
+}
+
+static enum pacer_result commit(struct hp_shaper *shaper, const struct pacer_command *command)
+{
+	enum pacer_result result = hp_schedule_command(shaper, command);
+	uint32_t i;
+
+	for (i = 0; result == PACER_OK && i < shaper->env.limits.tunnels; i++) {
+		if (hp_is_server(&shaper->tunnels[i]))
+			hp_tunnel_reshape(shaper, &shaper->tunnels[i]);
+	}
+	return result;
 }
 
 static void set_time(struct hp_shaper *shaper, uint64_t epoch)
 {
 	shaper->epoch = hp_max(shaper->epoch, epoch);
-	shaper->now = shaper->epoch * shaper->host.epoch_ns;
+	shaper->env.now = shaper->epoch * shaper->env.host.epoch_ns;
 }
 
 enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
@@ -85,11 +108,11 @@ enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
 	/* Asking for figures changes nothing, so it may be done at any time. */
 	if (command->op == PACER_OP_COUNTERS) {
 		hp_zero(command->body, sizeof(command->body));
-		command->counters.open = shaper->counters;
+		command->counters.open = shaper->env.counters;
 		return PACER_OK;
 	}
 	if (command->op == PACER_OP_TUNNEL) {
-		if (command->tunnel.tunnel >= shaper->limits.tunnels)
+		if (command->tunnel.tunnel >= shaper->env.limits.tunnels)
 			return PACER_BAD_VALUE;
 		hp_tunnel_status(shaper, &command->tunnel);
 		return PACER_OK;
@@ -100,12 +123,13 @@ enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
 	case PACER_OP_BEGIN:
 	case PACER_OP_SHAPE:
 	case PACER_OP_CLASSES:
-	case PACER_OP_COMMIT:
 		return hp_schedule_command(shaper, command);
+	case PACER_OP_COMMIT:
+		return commit(shaper, command);
 	case PACER_OP_PEER:
 		return hp_tunnel_configure(shaper, &command->peer);
 	case PACER_OP_STOP:
-		for (i = 0; i < shaper->limits.tunnels; i++)
+		for (i = 0; i < shaper->env.limits.tunnels; i++)
 			hp_tunnel_remove(shaper, &shaper->tunnels[i]);
 		return PACER_OK;
 	default:
@@ -142,16 +166,18 @@ void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch)
 	set_time(shaper, epoch);
 	/* A late release moves later cells just as a late batch does. */
 	if (hp_exchanges_release(shaper) || shaper->batch_count)
-		shaper->counters.late_batches +=
+		shaper->env.counters.late_batches +=
 			shaper->epoch > shaper->due_epoch || prepared == shaper->overdue_epoch;
 	else if (shaper->epoch > prepared)
 		shaper->overdue_epoch = shaper->epoch + 1;
-	shaper->counters.batches += shaper->batch_count != 0;
+	shaper->env.counters.batches += shaper->batch_count != 0;
 	shaper->batch_count = 0;
+	allow_flow_work(shaper);
 	if (shaper->sending.first || shaper->acking.first || shaper->greeting.first)
 		next = 0;
 	else if (shaper->timers)
-		next = (shaper->heap[1]->when + shaper->host.epoch_ns - 1) / shaper->host.epoch_ns;
+		next = (shaper->heap[1]->when + shaper->env.host.epoch_ns - 1) /
+		       shaper->env.host.epoch_ns;
 	shaper->next_epoch = hp_max(next, shaper->epoch + 1);
 }
 
@@ -162,5 +188,5 @@ uint64_t hp_shaper_next_epoch(const struct hp_shaper *shaper)
 
 const struct pacer_public_counters *hp_shaper_counters(const struct hp_shaper *shaper)
 {
-	return &shaper->counters;
+	return &shaper->env.counters;
 }

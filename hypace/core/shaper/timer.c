@@ -48,7 +48,7 @@ void hp_timer_stop(struct hp_shaper *shaper, struct hp_timer *timer)
 
 void hp_timers_run(struct hp_shaper *shaper)
 {
-	while (shaper->timers && shaper->heap[1]->when <= shaper->now) {
+	while (shaper->timers && shaper->heap[1]->when <= shaper->env.now) {
 		struct hp_timer *timer = shaper->heap[1];
 
 		hp_timer_stop(shaper, timer);

@@ -8,38 +8,34 @@
 
 #define CLIENT_TICK (250 * HP_MS)
 #define SERVER_TICK HP_SECOND
-#define SILENCE (2 * HP_SECOND)	     /* without progress, before a client shakes hands again */
 #define PATIENCE (10 * HP_SECOND)    /* that connections wait for a tunnel that is down */
 #define REFUSAL_REST (5 * HP_SECOND) /* before a server that we turned down is tried again */
 
 static void send_control(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint8_t kind)
 {
-	struct hp_part part = { .start = shaper->now, .cells = 1, .kind = kind };
+	struct hp_part part = { .start = shaper->env.now, .cells = 1, .kind = kind };
 
 	hp_source_stop(shaper, &tunnel->control);
 	hp_source_start(shaper, &tunnel->control, &part);
 }
 
-/* How long slots have been outstanding with none acknowledged. */
-static uint64_t stuck_for(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+/* A server answers a keep-alive in kind, so that both ends learn whether full cells pass. */
+void hp_tunnel_pinged(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
-	return tunnel->recovery.slots.first ? shaper->now - tunnel->recovery.progress_at : 0;
-}
-
-bool hp_tunnel_silent(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
-{
-	return stuck_for(shaper, tunnel) >= SILENCE;
+	if (hp_is_server(tunnel) && !tunnel->control.left && !tunnel->transport.slots.first &&
+	    !tunnel->cover.left)
+		send_control(shaper, tunnel, HP_PING);
 }
 
 static void client_tick(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
-	uint64_t now = shaper->now;
+	uint64_t now = shaper->env.now;
 
-	if (tunnel->session && !tunnel->recovery.slots.first &&
+	if (tunnel->sessions.active && !tunnel->transport.slots.first &&
 	    now - tunnel->heard_at >= tunnel->peer.keepalive_ms * HP_MS)
 		send_control(shaper, tunnel, HP_PING);
 	/* The old session stays meanwhile: if only the path was down, no flow is lost. */
-	if ((!tunnel->session || hp_tunnel_silent(shaper, tunnel)) &&
+	if ((!tunnel->sessions.active || hp_tunnel_silent(shaper, tunnel)) &&
 	    now >= tunnel->next_hello_at) {
 		tunnel->next_hello_at = now + (2 * CLIENT_TICK << hp_min(tunnel->hellos++, 2));
 		hp_append(&shaper->greeting, &tunnel->greeting);
@@ -48,20 +44,37 @@ static void client_tick(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 		hp_filler_abandon(shaper->filler, tunnel->index);
 }
 
+/* A client that has vanished may not keep what others, who are still heard from, are waiting for.
+ */
+static bool in_the_way(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+{
+	bool holds_memory = tunnel->memory.reserved[HP_LARGE] || tunnel->memory.reserved[HP_SMALL];
+	bool want_memory = shaper->memory.wanted[HP_LARGE] || shaper->memory.wanted[HP_SMALL];
+	bool want_slots = shaper->pool.used >= shaper->env.limits.in_flight / 8 * 7 &&
+			  shaper->env.now - shaper->starved_at < SERVER_TICK;
+
+	return hp_is_server(tunnel) && hp_tunnel_silent(shaper, tunnel) &&
+	       shaper->heard_at >= tunnel->heard_at + HP_SILENCE / 2 &&
+	       ((holds_memory && want_memory) || want_slots);
+}
+
 static void HP_INDIRECT tick(struct hp_shaper *shaper, struct hp_timer *timer)
 {
 	struct hp_tunnel *tunnel = hp_container(timer, struct hp_tunnel, tick);
-	uint64_t quiet = hp_max(shaper->now - tunnel->heard_at, stuck_for(shaper, tunnel));
+	uint64_t quiet = hp_max(shaper->env.now - tunnel->heard_at, hp_stuck_for(shaper, tunnel));
 
-	if (tunnel->session && quiet >= tunnel->peer.timeout_ms * HP_MS) {
-		shaper->counters.tunnels_lost++;
+	if (tunnel->sessions.active &&
+	    (quiet >= tunnel->peer.timeout_ms * HP_MS || in_the_way(shaper, tunnel))) {
+		shaper->env.counters.tunnels_lost++;
 		hp_tunnel_down(shaper, tunnel, true);
 	}
+	if (tunnel->sessions.active)
+		hp_health_tick(shaper, tunnel);
 	if (!hp_is_server(tunnel)) {
 		client_tick(shaper, tunnel);
-		hp_timer_set(shaper, timer, shaper->now + CLIENT_TICK, tick);
-	} else if (tunnel->session) {
-		hp_timer_set(shaper, timer, shaper->now + SERVER_TICK, tick);
+		hp_timer_set(shaper, timer, shaper->env.now + CLIENT_TICK, tick);
+	} else if (tunnel->sessions.active) {
+		hp_timer_set(shaper, timer, shaper->env.now + SERVER_TICK, tick);
 	}
 }
 
@@ -69,10 +82,11 @@ void hp_tunnel_down(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool goo
 {
 	struct hp_flow *flow;
 
-	if (!tunnel->session)
+	if (!tunnel->sessions.active)
 		return;
 	hp_filler_down(shaper->filler, tunnel->index);
-	hp_recovery_stop(shaper, tunnel);
+	hp_transport_stop(&tunnel->transport, &shaper->pool);
+	hp_timer_stop(shaper, &tunnel->wake);
 	while ((flow = hp_first(&tunnel->flows, struct hp_flow, member)))
 		hp_flow_free(shaper, flow);
 	hp_source_stop(shaper, &tunnel->control);
@@ -85,14 +99,14 @@ void hp_tunnel_down(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool goo
 	hp_unlink(&tunnel->acking);
 	hp_unlink(&tunnel->releasing);
 	if (goodbye) {
-		tunnel->leaving = tunnel->session;
+		tunnel->sessions.leaving = tunnel->sessions.active;
 		hp_append(&shaper->acking, &tunnel->acking);
 	} else {
-		hp_session_end(shaper, tunnel->session);
+		hp_session_end(&shaper->env, &tunnel->sessions.active);
 	}
 	if (tunnel->up)
-		tunnel->down_at = shaper->now;
-	tunnel->session = NULL;
+		tunnel->down_at = shaper->env.now;
+	tunnel->sessions.active = NULL;
 	tunnel->up = false;
 }
 
@@ -100,7 +114,7 @@ void hp_tunnel_refuse(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32
 {
 	hp_tunnel_down(shaper, tunnel, true);
 	tunnel->refusal = refusal;
-	tunnel->next_hello_at = shaper->now + REFUSAL_REST;
+	tunnel->next_hello_at = shaper->env.now + REFUSAL_REST;
 }
 
 /* Terms can change under running flows, as long as these two stay. */
@@ -127,7 +141,7 @@ static void apply_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 		return;
 	tunnel->up = true;
 	tunnel->refusal = PACER_REFUSAL_NONE;
-	tunnel->grid_at = shaper->now;
+	tunnel->grid_at = shaper->env.now;
 	if (told.cover)
 		hp_cover_start(shaper, tunnel);
 	else
@@ -139,7 +153,8 @@ void hp_tunnel_reshape(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	const struct hp_terms *terms = &shaper->live->shapes[tunnel->peer.shape].terms;
 
-	if (!tunnel->session || (tunnel->up && hp_equal(terms, &tunnel->terms, sizeof(*terms))))
+	if (!tunnel->sessions.active ||
+	    (tunnel->up && hp_equal(terms, &tunnel->terms, sizeof(*terms))))
 		return;
 	if (tunnel->up && !compatible(&tunnel->terms, terms)) {
 		hp_tunnel_down(shaper, tunnel, true);
@@ -178,17 +193,19 @@ void hp_tunnel_take_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel, ui
 void hp_tunnel_activate(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 			struct hp_session *session, uint64_t rtt)
 {
-	tunnel->session = session;
-	tunnel->offered = NULL;
-	tunnel->heard_at = shaper->now;
+	tunnel->sessions.active = session;
+	tunnel->sessions.offered = NULL;
+	tunnel->heard_at = shaper->env.now;
 	tunnel->terms_version = 0;
 	tunnel->last_flow_id = 0;
 	hp_zero(&tunnel->packets, sizeof(tunnel->packets));
 	hp_zero(&tunnel->slots, sizeof(tunnel->slots));
-	hp_recovery_start(shaper, tunnel, rtt);
-	shaper->counters.handshakes++;
+	hp_zero(&tunnel->health, sizeof(tunnel->health));
+	tunnel->resumed_at = tunnel->health.full_at = shaper->env.now;
+	hp_transport_start(&tunnel->transport, shaper->env.now, rtt);
+	shaper->env.counters.handshakes++;
 	if (hp_is_server(tunnel)) {
-		hp_timer_set(shaper, &tunnel->tick, shaper->now + SERVER_TICK, tick);
+		hp_timer_set(shaper, &tunnel->tick, shaper->env.now + SERVER_TICK, tick);
 		hp_tunnel_reshape(shaper, tunnel);
 	} else {
 		send_control(shaper, tunnel, HP_PING);
@@ -202,14 +219,10 @@ void hp_tunnel_remove(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 	hp_tunnel_down(shaper, tunnel, true);
 	hp_timer_stop(shaper, &tunnel->tick);
 	hp_unlink(&tunnel->greeting);
-	if (tunnel->offered)
-		hp_session_end(shaper, tunnel->offered);
+	hp_session_end(&shaper->env, &tunnel->sessions.offered);
 	if (hp_is_server(tunnel))
 		hp_table_remove(&shaper->key_ids, &tunnel->node);
-	hp_wipe(tunnel->handshake_key, sizeof(tunnel->handshake_key));
-	hp_wipe(tunnel->master_key, sizeof(tunnel->master_key));
-	tunnel->offered = NULL;
-	tunnel->hello_open = false;
+	hp_handshake_remove(&tunnel->handshake);
 	tunnel->role = PACER_ROLE_NONE;
 	hp_filler_role(shaper->filler, tunnel->index, PACER_ROLE_NONE);
 }
@@ -217,25 +230,18 @@ void hp_tunnel_remove(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 static void install(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 		    const struct pacer_peer *peer, uint64_t key_id)
 {
-	const struct hp_cipher *cipher = shaper->host.cipher;
-
-	hp_derive(cipher, peer->key, "pacer 1 handshake", NULL, 0, tunnel->handshake_key,
-		  PACER_KEY_BYTES);
-	hp_derive(cipher, peer->key, "pacer 1 master", NULL, 0, tunnel->master_key,
-		  PACER_KEY_BYTES);
-	if (key_id != tunnel->key_id)
-		tunnel->timestamp = 0;
-	tunnel->key_id = key_id;
+	hp_handshake_install(&shaper->env, &tunnel->handshake, peer->key,
+			     peer->role == PACER_ROLE_SERVER);
 	tunnel->role = peer->role;
-	tunnel->cell = shaper->limits.cell;
-	tunnel->down_at = tunnel->next_hello_at = shaper->now;
+	tunnel->cell = shaper->env.limits.cell;
+	tunnel->down_at = tunnel->next_hello_at = shaper->env.now;
 	tunnel->hellos = tunnel->refusal = 0;
 	tunnel->terms = (struct hp_terms){ 0 };
 	hp_filler_role(shaper->filler, tunnel->index, peer->role);
 	if (hp_is_server(tunnel))
 		hp_table_add(&shaper->key_ids, &tunnel->node, key_id);
 	else
-		hp_timer_set(shaper, &tunnel->tick, shaper->now, tick);
+		hp_timer_set(shaper, &tunnel->tick, shaper->env.now, tick);
 }
 
 static bool peer_valid(const struct hp_shaper *shaper, const struct pacer_peer *peer)
@@ -250,23 +256,22 @@ static bool peer_valid(const struct hp_shaper *shaper, const struct pacer_peer *
 enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pacer_peer *peer)
 {
 	struct hp_tunnel *tunnel, *holder;
-	uint8_t key_id[8];
+	uint64_t key_id;
 
-	if (peer->tunnel >= shaper->limits.tunnels || (peer->role && !peer_valid(shaper, peer)))
+	if (peer->tunnel >= shaper->env.limits.tunnels || (peer->role && !peer_valid(shaper, peer)))
 		return PACER_BAD_VALUE;
 	tunnel = &shaper->tunnels[peer->tunnel];
 	if (!peer->role) {
 		hp_tunnel_remove(shaper, tunnel);
 		return PACER_OK;
 	}
-	hp_derive(shaper->host.cipher, peer->key, "pacer 1 key id", NULL, 0, key_id,
-		  sizeof(key_id));
-	holder = hp_table_find(&shaper->key_ids, hp_get64(key_id));
+	key_id = hp_key_id(&shaper->env, peer->key);
+	holder = hp_table_find(&shaper->key_ids, key_id);
 	if (peer->role == PACER_ROLE_SERVER && holder && holder != tunnel)
 		return PACER_KEY_IN_USE;
-	if (peer->role != tunnel->role || hp_get64(key_id) != tunnel->key_id) {
+	if (peer->role != tunnel->role || key_id != tunnel->handshake.key_id) {
 		hp_tunnel_remove(shaper, tunnel);
-		install(shaper, tunnel, peer, hp_get64(key_id));
+		install(shaper, tunnel, peer, key_id);
 	}
 	tunnel->peer = *peer;
 	hp_wipe(tunnel->peer.key, sizeof(tunnel->peer.key));
@@ -279,44 +284,4 @@ enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pac
 		tunnel->path =
 			(struct hp_path){ .remote = peer->server, .endpoint = peer->endpoint };
 	return PACER_OK;
-}
-
-static uint32_t state_of(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
-{
-	if (!tunnel->session)
-		return tunnel->role ? PACER_STATE_DOWN : PACER_STATE_UNUSED;
-	if (!tunnel->up)
-		return PACER_STATE_JOINING;
-	return hp_tunnel_silent(shaper, tunnel) ? PACER_STATE_SILENT : PACER_STATE_UP;
-}
-
-void hp_tunnel_status(const struct hp_shaper *shaper, struct pacer_tunnel_status *status)
-{
-	const struct hp_tunnel *tunnel = &shaper->tunnels[status->tunnel];
-	const struct hp_terms *terms = hp_is_server(tunnel)
-					       ? &shaper->live->shapes[tunnel->peer.shape].terms
-					       : &tunnel->terms;
-
-	*status = (struct pacer_tunnel_status){
-		.tunnel = tunnel->index,
-		.role = tunnel->role,
-		.state = state_of(shaper, tunnel),
-		.refusal = tunnel->refusal,
-		.peer = tunnel->path.remote,
-		.unanswered_hellos = tunnel->hellos,
-		.cell = tunnel->cell,
-		.mode = terms->mode,
-		.flags = terms->flags,
-		.grid_us = terms->grid_us,
-		.request_cells = hp_terms_request_cells(terms),
-		.part_cells = hp_terms_part_cells(terms),
-		.spacing_ns = terms->closest_ns,
-		.down_ns = terms->down_ns,
-		.up_ns = terms->up_ns,
-		.burst_us = terms->burst_us,
-		.rtt_us = tunnel->recovery.rtt / HP_US,
-		.window = tunnel->recovery.window,
-		.cells_sent = tunnel->cells_sent,
-		.cells_received = tunnel->cells_received,
-	};
 }

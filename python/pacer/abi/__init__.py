@@ -175,6 +175,7 @@ class TunnelStatus(Structure):
         *_all(c_uint32, "unanswered_hellos cell mode flags grid_us request_cells part_cells"),
         *_all(c_uint32, "spacing_ns down_ns up_ns burst_us rtt_us window flows"),
         *_all(c_uint64, "cells_sent cells_received bytes_sent bytes_received padding_sent"),
+        *_all(c_uint32, "trouble path_rate"),
     ]
 
 

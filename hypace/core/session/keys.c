@@ -6,7 +6,7 @@
  * a public count, with no message. A session's secret comes from both sides' fresh nonces, and its
  * numbers only rise, so no key and IV pair repeats.
  */
-#include "shaper.h"
+#include "session.h"
 
 #define BLOCK 16
 #define SEALING (HP_CONTEXTS_PER_SESSION - 1)
@@ -70,21 +70,20 @@ void hp_derive(const struct hp_cipher *cipher, const uint8_t *key, const char *l
 	hp_wipe(block, sizeof(block));
 }
 
-void hp_random(struct hp_shaper *shaper, uint8_t *out, size_t length)
+void hp_random(struct hp_env *env, uint8_t *out, size_t length)
 {
 	uint8_t context[16];
 
 	/* The clock keeps two engines apart even if a broken host gives them one seed. */
-	hp_put64(context, shaper->draws++);
-	hp_put64(context + 8, shaper->host.origin_ns + shaper->now);
-	hp_derive(shaper->host.cipher, shaper->host.seed, "pacer 1 random", context,
-		  sizeof(context), out, length);
+	hp_put64(context, env->draws++);
+	hp_put64(context + 8, env->host.origin_ns + env->now);
+	hp_derive(env->host.cipher, env->host.seed, "pacer 1 random", context, sizeof(context), out,
+		  length);
 }
 
-static void *context_of(const struct hp_shaper *shaper, struct hp_session *session,
-			unsigned int which)
+static void *context_of(const struct hp_env *env, struct hp_session *session, unsigned int which)
 {
-	return session->contexts + which * hp_align(shaper->host.cipher->context_size);
+	return session->contexts + which * hp_align(env->host.cipher->context_size);
 }
 
 static uint32_t spi_of(uint32_t base, uint64_t generation)
@@ -92,10 +91,10 @@ static uint32_t spi_of(uint32_t base, uint64_t generation)
 	return base | (generation << HP_SPI_GENERATION_SHIFT & HP_SPI_GENERATION);
 }
 
-static void set_key(struct hp_shaper *shaper, struct hp_session *session, bool sealing,
+static void set_key(struct hp_env *env, struct hp_session *session, bool sealing,
 		    uint64_t generation)
 {
-	const struct hp_host *host = &shaper->host;
+	const struct hp_host *host = &env->host;
 	unsigned int which = sealing ? SEALING : generation % SEALING;
 	uint8_t context[8], key[PACER_KEY_BYTES + HP_SALT_BYTES];
 
@@ -103,7 +102,7 @@ static void set_key(struct hp_shaper *shaper, struct hp_session *session, bool s
 	hp_derive(host->cipher, session->secret,
 		  sealing == session->server ? "pacer 1 server" : "pacer 1 client", context,
 		  sizeof(context), key, sizeof(key));
-	host->cipher->set_key(context_of(shaper, session, which), key);
+	host->cipher->set_key(context_of(env, session, which), key);
 	hp_copy(session->salts[which], key + PACER_KEY_BYTES, HP_SALT_BYTES);
 	if (host->export_key)
 		host->export_key(host->context,
@@ -112,25 +111,28 @@ static void set_key(struct hp_shaper *shaper, struct hp_session *session, bool s
 	hp_wipe(key, sizeof(key));
 }
 
-void hp_session_start(struct hp_shaper *shaper, struct hp_session *session)
+void hp_session_start(struct hp_env *env, struct hp_session *session)
 {
-	session->made_at = shaper->now;
+	session->made_at = env->now;
 	session->next_packet = 1;
 	session->generation_out = session->generation_in = 0;
-	set_key(shaper, session, true, 0);
-	set_key(shaper, session, false, 0);
-	set_key(shaper, session, false, 1);
+	set_key(env, session, true, 0);
+	set_key(env, session, false, 0);
+	set_key(env, session, false, 1);
 }
 
-void hp_session_end(struct hp_shaper *shaper, struct hp_session *session)
+void hp_session_end(struct hp_env *env, struct hp_session **place)
 {
-	uint8_t *contexts = session->contexts;
+	struct hp_session *session = *place;
+	uint8_t *contexts;
 	unsigned int i;
 
-	if (!session->next_packet)
+	if (!session)
 		return;
+	*place = NULL;
+	contexts = session->contexts;
 	for (i = 0; i < HP_CONTEXTS_PER_SESSION; i++)
-		shaper->host.cipher->clear(context_of(shaper, session, i));
+		env->host.cipher->clear(context_of(env, session, i));
 	hp_wipe(session, sizeof(*session));
 	session->contexts = contexts;
 }
@@ -141,27 +143,27 @@ static void make_nonce(uint8_t *nonce, const uint8_t *salt, const uint8_t *cell)
 	hp_copy(nonce + HP_SALT_BYTES, cell + HP_ESP_IV, HP_NONCE_BYTES - HP_SALT_BYTES);
 }
 
-uint64_t hp_seal(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell, size_t length)
+uint64_t hp_seal(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length)
 {
 	uint64_t packet = session->next_packet++;
 	uint8_t nonce[HP_NONCE_BYTES];
 
 	if (packet >> session->rekey_log2 != session->generation_out) {
-		set_key(shaper, session, true, ++session->generation_out);
-		shaper->counters.rekeys++;
+		set_key(env, session, true, ++session->generation_out);
+		env->counters.rekeys++;
 	}
 	hp_put32(cell, spi_of(session->spi_out, session->generation_out));
 	hp_put32(cell + 4, packet);
 	hp_put64(cell + HP_ESP_IV, packet);
 	hp_put16(cell + length - HP_ESP_TAIL, HP_ESP_NO_NEXT_HEADER);
 	make_nonce(nonce, session->salts[SEALING], cell);
-	shaper->host.cipher->seal(context_of(shaper, session, SEALING), nonce, cell,
-				  cell + HP_ESP_HEAD, length - HP_ESP_HEAD - HP_TAG_BYTES);
+	env->host.cipher->seal(context_of(env, session, SEALING), nonce, cell, cell + HP_ESP_HEAD,
+			       length - HP_ESP_HEAD - HP_TAG_BYTES);
 	return packet;
 }
 
 /* The three keys that it may need are ready, so a forgery can't make us derive one. */
-bool hp_open(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell, size_t length)
+bool hp_open(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length)
 {
 	uint64_t generation = hp_get64(cell + HP_ESP_IV) >> session->rekey_log2;
 	unsigned int which = generation % SEALING;
@@ -170,10 +172,10 @@ bool hp_open(struct hp_shaper *shaper, struct hp_session *session, uint8_t *cell
 	if (generation + 1 < session->generation_in || generation > session->generation_in + 1)
 		return false;
 	make_nonce(nonce, session->salts[which], cell);
-	if (!shaper->host.cipher->open(context_of(shaper, session, which), nonce, cell,
-				       cell + HP_ESP_HEAD, length - HP_ESP_HEAD - HP_TAG_BYTES))
+	if (!env->host.cipher->open(context_of(env, session, which), nonce, cell,
+				    cell + HP_ESP_HEAD, length - HP_ESP_HEAD - HP_TAG_BYTES))
 		return false;
 	if (generation > session->generation_in)
-		set_key(shaper, session, false, ++session->generation_in + 1);
+		set_key(env, session, false, ++session->generation_in + 1);
 	return true;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The slot generator, and the epoch's batch.
+ * The epoch's batch.
  *
  * The budget is a count of packets. Greetings and short cells take up to half of it first; then
  * tunnels take turns, and within a turn lost slots go first and sources alternate. Whatever does
@@ -10,51 +10,6 @@
 
 /* Cells in a tunnel's turn: few enough to be fair, and enough to make a train. */
 #define TURN 44
-
-static void HP_INDIRECT source_due(struct hp_shaper *shaper, struct hp_timer *timer)
-{
-	struct hp_source *source = hp_container(timer, struct hp_source, timer);
-
-	hp_append(&source->tunnel->ready, &source->ready);
-	hp_append(&shaper->sending, &source->tunnel->sending);
-}
-
-static void source_wait(struct hp_shaper *shaper, struct hp_source *source)
-{
-	if (source->due <= shaper->now)
-		source_due(shaper, &source->timer);
-	else
-		hp_timer_set(shaper, &source->timer, source->due, source_due);
-}
-
-void hp_source_start(struct hp_shaper *shaper, struct hp_source *source, const struct hp_part *part)
-{
-	source->due = part->start;
-	source->left = source->header.cells = part->cells;
-	source->spacing_ns = part->spacing_ns;
-	source->header.kind = part->kind;
-	source_wait(shaper, source);
-}
-
-void hp_source_stop(struct hp_shaper *shaper, struct hp_source *source)
-{
-	hp_timer_stop(shaper, &source->timer);
-	hp_unlink(&source->ready);
-	source->left = 0;
-}
-
-static void source_step(struct hp_shaper *shaper, struct hp_source *source)
-{
-	uint64_t epoch_ns = shaper->host.epoch_ns;
-
-	/* A slot that was held back shifts the rest: there is no burst to catch up. */
-	if (source->due + epoch_ns <= shaper->now)
-		source->due = shaper->now - epoch_ns + 1;
-	source->due += source->spacing_ns;
-	hp_unlink(&source->ready);
-	if (--source->left)
-		source_wait(shaper, source);
-}
 
 static uint8_t *add_packet(struct hp_shaper *shaper, const struct hp_path *path, uint32_t length)
 {
@@ -86,6 +41,7 @@ static void fill_new(struct hp_shaper *shaper, struct hp_source *source, struct 
 	struct hp_tunnel *tunnel = source->tunnel;
 	uint32_t number = slot->header.slot;
 	uint8_t kind = source->header.kind;
+	uint64_t floor = hp_source_floor(shaper, tunnel);
 	struct hp_place place = {
 		.tunnel = tunnel->index,
 		.flow = hp_flow_index(shaper, source->flow),
@@ -98,12 +54,14 @@ static void fill_new(struct hp_shaper *shaper, struct hp_source *source, struct 
 
 	slot->header = source->header;
 	slot->header.slot = number;
-	slot->flow = source->flow;
+	slot->owner = source->flow;
 	if (carries_stream(kind))
-		hp_filler_fill(shaper->filler, place, slot - shaper->slots, cell + HP_BODY);
+		hp_filler_fill(shaper->filler, place, slot - shaper->pool.slots, cell + HP_BODY);
 	else
 		write_control(tunnel, &slot->header, cell);
-	source_step(shaper, source);
+	if (kind == HP_COVER && !(place.flags & HP_SLOT_FIRST))
+		tunnel->health.shifted_ns += floor - hp_min(floor, source->due);
+	hp_source_step(shaper, source, floor);
 	if (kind == HP_COVER)
 		hp_cover_slot_sent(shaper, tunnel);
 	else if (kind == HP_REFUSE)
@@ -116,73 +74,61 @@ static void fill_again(struct hp_shaper *shaper, struct hp_tunnel *tunnel, struc
 		       uint8_t *cell)
 {
 	if (carries_stream(slot->header.kind))
-		hp_filler_refill(shaper->filler, tunnel->index, slot - shaper->slots,
+		hp_filler_refill(shaper->filler, tunnel->index, slot - shaper->pool.slots,
 				 cell + HP_BODY);
 	else
 		write_control(tunnel, &slot->header, cell);
-	shaper->counters.retransmissions++;
+	shaper->env.counters.retransmissions++;
 }
 
-enum outcome {
-	SENT,
-	STOPPED, /* until a slot falls due, or an acknowledgement or a probe opens the window */
-	NO_SLOT,
-};
-
-static enum outcome send_full(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+/* False if the tunnel may have no more slots. */
+static bool send_full(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
-	struct hp_recovery *recovery = &tunnel->recovery;
-	struct hp_slot *slot = hp_first(&recovery->lost, struct hp_slot, link);
-	struct hp_source *source = hp_first(&tunnel->ready, struct hp_source, ready);
+	struct hp_transport *transport = &tunnel->transport;
+	struct hp_slot *slot = hp_first(&transport->lost, struct hp_slot, link);
 	uint8_t *cell = shaper->batch_end;
 
-	if (!slot && !source)
-		return STOPPED;
-	if (recovery->in_flight >= recovery->window && !recovery->probe) {
-		recovery->limited_end = tunnel->session->next_packet;
-		return STOPPED;
-	}
 	if (slot) {
 		fill_again(shaper, tunnel, slot, cell);
 	} else {
-		slot = hp_recovery_new_slot(shaper, tunnel);
+		slot = hp_slot_new(transport, &shaper->pool, &shaper->env);
 		if (!slot)
-			return NO_SLOT;
-		fill_new(shaper, source, slot, cell);
+			return false;
+		fill_new(shaper, hp_first(&tunnel->ready, struct hp_source, ready), slot, cell);
 	}
 	add_packet(shaper, &tunnel->path, tunnel->cell);
 	hp_wire_write_full(cell, &slot->header, &tunnel->packets);
-	hp_recovery_sent(shaper, tunnel, slot,
-			 hp_seal(shaper, tunnel->session, cell, tunnel->cell));
+	hp_transport_sent(transport, &shaper->env, slot,
+			  hp_seal(&shaper->env, tunnel->sessions.active, cell, tunnel->cell));
 	tunnel->cells_sent++;
-	shaper->counters.cells_sent++;
-	return SENT;
+	shaper->env.counters.cells_sent++;
+	return true;
 }
 
 static void send_short(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
-	struct hp_session *session = tunnel->leaving ?: tunnel->session;
+	struct hp_sessions *sessions = &tunnel->sessions;
 	uint8_t *cell;
 
-	if (!session)
+	if (!sessions->leaving && !sessions->active)
 		return;
 	cell = add_packet(shaper, &tunnel->path, PACER_SHORT_CELL);
-	hp_wire_write_short(cell, tunnel->leaving ? HP_GOODBYE : HP_ACK, &tunnel->packets);
-	if (!tunnel->leaving)
+	if (sessions->leaving) {
+		hp_wire_write_short(cell, HP_GOODBYE, 0, &tunnel->packets);
+	} else {
+		hp_wire_write_short(cell, HP_ACK, hp_health_say(shaper, tunnel), &tunnel->packets);
 		hp_filler_fill_credit(shaper->filler, tunnel->index, cell + HP_CREDIT);
-	hp_seal(shaper, session, cell, PACER_SHORT_CELL);
-	shaper->counters.short_cells_sent++;
-	if (tunnel->leaving) {
-		hp_session_end(shaper, session);
-		tunnel->leaving = NULL;
 	}
+	hp_seal(&shaper->env, sessions->leaving ?: sessions->active, cell, PACER_SHORT_CELL);
+	hp_session_end(&shaper->env, &sessions->leaving);
+	shaper->env.counters.short_cells_sent++;
 }
 
 static void send_greeting(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	const struct hp_path *path = hp_is_server(tunnel) ? &tunnel->caller : &tunnel->path;
 
-	hp_greeting_write(shaper, tunnel, add_packet(shaper, path, shaper->limits.cell));
+	hp_greeting_write(shaper, tunnel, add_packet(shaper, path, shaper->env.limits.cell));
 }
 
 static void send_overhead(struct hp_shaper *shaper, uint32_t budget)
@@ -196,6 +142,29 @@ static void send_overhead(struct hp_shaper *shaper, uint32_t budget)
 	}
 }
 
+enum outcome {
+	MORE,
+	STOPPED, /* until a slot falls due, or the transport has room again */
+	NO_SLOT,
+};
+
+static enum outcome take_turn(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t budget)
+{
+	uint32_t room = hp_transport_room(&tunnel->transport, &shaper->env);
+
+	for (; tunnel->ready.first || tunnel->transport.lost.first; room--, tunnel->turn++) {
+		if (!room) {
+			hp_flight_hold(shaper, tunnel);
+			break;
+		}
+		if (tunnel->turn == TURN || shaper->batch_count == budget)
+			return MORE;
+		if (!send_full(shaper, tunnel))
+			return NO_SLOT;
+	}
+	return STOPPED;
+}
+
 static void send_slots(struct hp_shaper *shaper, uint32_t budget)
 {
 	struct hp_list starved = { 0 };
@@ -203,30 +172,30 @@ static void send_slots(struct hp_shaper *shaper, uint32_t budget)
 
 	while (shaper->batch_count < budget &&
 	       (tunnel = hp_first(&shaper->sending, struct hp_tunnel, sending))) {
-		enum outcome outcome = SENT;
-		bool more;
+		enum outcome outcome = take_turn(shaper, tunnel, budget);
 
-		for (; outcome == SENT && tunnel->turn < TURN && shaper->batch_count < budget;
-		     tunnel->turn++)
-			outcome = send_full(shaper, tunnel);
-		hp_recovery_arm(shaper, tunnel);
-		more = outcome == SENT && (tunnel->ready.first || tunnel->recovery.lost.first);
+		hp_flight_arm(shaper, tunnel);
 		/* A turn that the budget cut short goes on in the next epoch. */
-		if (more && tunnel->turn < TURN)
+		if (outcome == MORE && tunnel->turn < TURN)
 			break;
 		tunnel->turn = 0;
 		hp_unlink(&tunnel->sending);
-		if (more || outcome == NO_SLOT)
-			hp_append(more ? &shaper->sending : &starved, &tunnel->sending);
+		if (outcome == MORE)
+			hp_append(&shaper->sending, &tunnel->sending);
+		if (outcome == NO_SLOT) {
+			shaper->starved_at = shaper->env.now;
+			tunnel->resumed_at = shaper->env.now + shaper->env.host.epoch_ns;
+			hp_append(&starved, &tunnel->sending);
+		}
 	}
-	shaper->counters.full_epochs += shaper->sending.first != NULL;
+	shaper->env.counters.full_epochs += shaper->sending.first != NULL;
 	while (starved.first)
 		hp_append(&shaper->sending, starved.first);
 }
 
 void hp_batch_build(struct hp_shaper *shaper)
 {
-	uint32_t budget = shaper->limits.cells_per_epoch;
+	uint32_t budget = shaper->env.limits.cells_per_epoch;
 
 	send_overhead(shaper, budget / 2);
 	send_slots(shaper, budget);

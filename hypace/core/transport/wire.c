@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Writes and reads the shaper's headers, which lie inside the encryption. */
-#include "shaper.h"
+#include "transport.h"
 
-#define KIND (HP_ESP_HEAD + 0)
-#define FLAGS (HP_ESP_HEAD + 1)
 #define ACK_LENGTH (HP_ESP_HEAD + 2)
 #define ACK_END (HP_ESP_HEAD + 4)
 /* A full cell goes on: */
@@ -18,8 +16,8 @@ _Static_assert(RANGES + 4 * (HP_ACK_RANGES - 1) <= HP_CREDIT, "short cell");
 
 static void write_start(uint8_t *cell, uint8_t kind, uint8_t flags, uint64_t start, uint64_t end)
 {
-	cell[KIND] = kind;
-	cell[FLAGS] = flags;
+	cell[HP_KIND] = kind;
+	cell[HP_FLAGS] = flags;
 	hp_put16(cell + ACK_LENGTH, end - start);
 	hp_put32(cell + ACK_END, end);
 }
@@ -35,13 +33,14 @@ void hp_wire_write_full(uint8_t *cell, const struct hp_header *header,
 	hp_put16(cell + PART, header->part);
 }
 
-void hp_wire_write_short(uint8_t *cell, uint8_t kind, const struct hp_window *packets)
+void hp_wire_write_short(uint8_t *cell, uint8_t kind, uint8_t flags,
+			 const struct hp_window *packets)
 {
 	uint64_t start = hp_window_descend(packets, hp_min(packets->run, packets->top), true);
 	unsigned int i;
 
 	hp_zero(cell, PACER_SHORT_CELL);
-	write_start(cell, kind, 0, start, packets->top);
+	write_start(cell, kind, flags, start, packets->top);
 	for (i = 0; i < HP_ACK_RANGES - 1; i++) {
 		uint64_t end = hp_window_descend(packets, start, false);
 
@@ -53,8 +52,8 @@ void hp_wire_write_short(uint8_t *cell, uint8_t kind, const struct hp_window *pa
 
 void hp_wire_read_header(const uint8_t *cell, struct hp_header *header)
 {
-	header->kind = cell[KIND];
-	header->flags = cell[FLAGS];
+	header->kind = cell[HP_KIND];
+	header->flags = cell[HP_FLAGS];
 	header->slot = hp_get32(cell + SLOT);
 	header->flow = hp_get32(cell + FLOW);
 	header->cells = hp_get32(cell + CELLS);

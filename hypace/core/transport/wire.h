@@ -1,31 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The layout of packets. Documentation/protocol.md draws them. */
+/* The inside of cells. Documentation/protocol.md draws it. */
 #ifndef HP_WIRE_H
 #define HP_WIRE_H
 
 #include "../handoff.h"
-#include "../hypace.h"
+#include "../session/esp.h"
 #include "window.h"
 
-#define HP_WIRE_VERSION 1
-
-/* ESP: SPI, sequence and IV; then plaintext, its two-byte trailer, and the tag. */
-#define HP_ESP_IV 8
-#define HP_ESP_HEAD 16
-#define HP_ESP_TAIL (2 + HP_TAG_BYTES)
-#define HP_ESP_NO_NEXT_HEADER 59
-
-/* An SPI is chosen by its receiver. */
-#define HP_SPI_SERVER 0x80000000u
-#define HP_SPI_SET 0x40000000u /* keeps it clear of reserved values */
-#define HP_SPI_SESSION_SHIFT 22
-#define HP_SPI_GENERATION_SHIFT 16
-#define HP_SPI_GENERATION 0x003f0000u
-#define HP_SPI_TUNNEL 0x0000ffffu
-
-#define HP_GREETING_BYTES 72 /* of a hello or its answer, before the MAC */
-#define HP_REKEY_MIN 8
-#define HP_REKEY_MAX 30
+#define HP_KIND HP_ESP_HEAD
+#define HP_FLAGS (HP_ESP_HEAD + 1)
 
 /* Offsets in a cell of the filler's two fields. */
 #define HP_BODY (HP_ESP_HEAD + 22)
@@ -53,6 +36,12 @@ enum hp_kind {
 
 #define HP_MORE 1 /* in a client's last slot: a continuation follows, so don't anchor yet */
 
+/* Flags of a short cell: what its sender knows of the path. */
+#define HP_ASK 2     /* its full cells go unacknowledged, and it asks whether short ones pass */
+#define HP_ECHO 4    /* answers that */
+#define HP_NARROW 8  /* they do, so the path drops its full cells for their size */
+#define HP_SLOWED 16 /* the path can't carry its cover */
+
 /* The shaper's header of a full cell. A retransmission has the same one. */
 struct hp_header {
 	uint32_t slot;	/* per tunnel */
@@ -76,7 +65,8 @@ struct hp_ack {
 
 void hp_wire_write_full(uint8_t *cell, const struct hp_header *header,
 			const struct hp_window *packets);
-void hp_wire_write_short(uint8_t *cell, uint8_t kind, const struct hp_window *packets);
+void hp_wire_write_short(uint8_t *cell, uint8_t kind, uint8_t flags,
+			 const struct hp_window *packets);
 void hp_wire_read_header(const uint8_t *cell, struct hp_header *header);
 /* Leaves out whatever speaks of packets that we have not sent. */
 void hp_wire_read_ack(const uint8_t *cell, bool is_short, uint64_t next_packet, struct hp_ack *ack);
