@@ -12,18 +12,22 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* Each has one command with HyPace at most. */
-#define CONTROLLERS_MAX PACER_LINK_COMMANDS_AHEAD
+#define CONTROLLERS_MAX 32
 
 struct controller {
 	struct watch watch;
-	uint64_t ticket; /* its place among the commands passed on, or 0 if it awaits none */
-	uint32_t waiting_op;
+	unsigned int ahead; /* its commands that are with HyPace */
+	bool paused;	    /* its next command must wait for an answer */
 	bool connected;
 	bool owner; /* gpaced ends with this one */
 };
 
 static struct controller controllers[CONTROLLERS_MAX];
+/* The commands that were passed on. HyPace answers them in order. */
+static struct ticket {
+	struct controller *controller;
+	uint32_t op;
+} tickets[PACER_LINK_COMMANDS_AHEAD];
 static uint64_t tickets_given, tickets_answered;
 static struct watch listener;
 static const char *listener_path;
@@ -114,13 +118,34 @@ static void take(struct controller *controller, struct pacer_command *command, i
 	if (command->result == PACER_OK) {
 		error = command->op >= PACER_OP_GUEST ? run(command, fd) : link_send(command);
 		if (!error && command->op < PACER_OP_GUEST) {
-			controller->ticket = ++tickets_given;
-			controller->waiting_op = command->op;
-			loop_change(&controller->watch, 0);
+			tickets[tickets_given++ % PACER_LINK_COMMANDS_AHEAD] =
+				(struct ticket){ controller, command->op };
+			controller->ahead++;
 			return;
 		}
 	}
 	reply(controller, command, error);
+}
+
+static void set_paused(struct controller *controller, bool paused)
+{
+	if (controller->connected && controller->paused != paused)
+		loop_change(&controller->watch, paused ? 0 : EPOLLIN);
+	controller->paused = paused;
+}
+
+/* Answers keep their order, so only a command that HyPace will answer may follow one that it has.
+ */
+static bool must_wait(const struct controller *controller)
+{
+	struct pacer_command next = { 0 };
+
+	if (tickets_given - tickets_answered == PACER_LINK_COMMANDS_AHEAD)
+		return true;
+	return controller->ahead &&
+	       (recv(controller->watch.fd, &next, offsetof(struct pacer_command, body),
+		     MSG_PEEK | MSG_DONTWAIT) <= 0 ||
+		next.op >= PACER_OP_GUEST || gp_check_command(tenant, &next) != PACER_OK);
 }
 
 static void controller_ready(struct watch *watch, uint32_t events)
@@ -128,11 +153,15 @@ static void controller_ready(struct watch *watch, uint32_t events)
 	struct controller *controller = container_of(watch, struct controller, watch);
 	struct pacer_command command;
 	struct message_fds fds = { 0 };
-	/* While a command is with HyPace, only a hang-up is reported. */
-	ssize_t length = controller->ticket
-				 ? 0
-				 : receive_with_fds(watch->fd, &command, sizeof(command), &fds);
+	ssize_t length = 0;
 
+	/* While it is paused, only a hang-up is reported. */
+	if (!controller->paused) {
+		set_paused(controller, must_wait(controller));
+		if (controller->paused)
+			return;
+		length = receive_with_fds(watch->fd, &command, sizeof(command), &fds);
+	}
 	if (length == sizeof(command))
 		take(controller, &command, fds.count ? fds.fds[0] : -1);
 	else if (length != -EAGAIN)
@@ -142,25 +171,26 @@ static void controller_ready(struct watch *watch, uint32_t events)
 		close(fds.fds[--fds.count]);
 }
 
-static void resume(struct controller *controller, struct pacer_command *answer, int error)
+static void answer_oldest(struct pacer_command *answer, int error)
 {
-	controller->ticket = 0;
-	if (!controller->connected)
-		return;
-	loop_change(&controller->watch, EPOLLIN);
-	reply(controller, answer, error);
+	struct controller *controller =
+		tickets[tickets_answered++ % PACER_LINK_COMMANDS_AHEAD].controller;
+
+	controller->ahead--;
+	if (controller->connected)
+		reply(controller, answer, error);
 }
 
 void control_answered(struct pacer_command *answer)
 {
 	unsigned int i;
 
+	if (tickets_answered == tickets_given)
+		return;
 	gp_note_answer(tenant, answer);
-	tickets_answered++;
-	for (i = 0; i < CONTROLLERS_MAX; i++) {
-		if (controllers[i].ticket == tickets_answered)
-			resume(&controllers[i], answer, 0);
-	}
+	answer_oldest(answer, 0);
+	for (i = 0; i < CONTROLLERS_MAX; i++)
+		set_paused(&controllers[i], false);
 }
 
 static int connect_controller(int fd, bool owner)
@@ -171,7 +201,7 @@ static int connect_controller(int fd, bool owner)
 		struct controller *controller = &controllers[i];
 		int result;
 
-		if (controller->connected || controller->ticket)
+		if (controller->connected || controller->ahead)
 			continue;
 		*controller = (struct controller){ .watch = { .fd = fd, .ready = controller_ready },
 						   .owner = owner };
@@ -234,13 +264,12 @@ int control_listen(const char *path)
 
 void control_end(void)
 {
-	unsigned int i;
+	while (tickets_answered != tickets_given) {
+		struct pacer_command answer = {
+			.op = tickets[tickets_answered % PACER_LINK_COMMANDS_AHEAD].op
+		};
 
-	for (i = 0; i < CONTROLLERS_MAX; i++) {
-		struct pacer_command answer = { .op = controllers[i].waiting_op };
-
-		if (controllers[i].ticket)
-			resume(&controllers[i], &answer, -EPIPE);
+		answer_oldest(&answer, -EPIPE);
 	}
 	if (listener_path)
 		unlink(listener_path);

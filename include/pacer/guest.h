@@ -6,7 +6,7 @@
  * each way on gpaced's SOCK_SEQPACKET control socket, or with GPACE_IOC_COMMAND on the module's
  * control node. GPace answers the ops below, whose bodies lie in pacer_command.body, and passes the
  * others on to HyPace. A failure of GPace's own is PACER_HOST_ERROR, with host_errno; once HyPace
- * has gone, that is EPIPE.
+ * has gone, that is EPIPE. Up to 32 commands may be sent ahead to gpaced, which answers in order.
  */
 #ifndef PACER_GUEST_H
 #define PACER_GUEST_H

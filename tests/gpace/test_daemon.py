@@ -2,6 +2,7 @@
 
 import array
 import errno
+import fcntl
 import os
 import resource
 import select
@@ -10,6 +11,7 @@ import socket
 import stat
 import struct
 import subprocess
+import termios
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -133,6 +135,25 @@ def test_only_the_socket_itself_is_authority(rig):
         twin = twin_of(server, elsewhere.socket, stack)
         assert ask(rig, indicator(), [twin.fileno()]) == errno.ENOTCONN
         assert ask(rig, indicator(), held) == 0
+
+
+def test_commands_go_ahead_to_hypace_and_are_answered_in_order(rig):
+    def unread():
+        return struct.unpack("i", fcntl.ioctl(control, termios.TIOCOUTQ, bytes(4)))[0]
+
+    ops = [abi.Op.HOST, abi.Op.COUNTERS] * 20 + [abi.Op.STATUS, abi.Op.HOST, 999, abi.Op.HOST]
+    commands = [bytes(abi.Command(abi.ABI_VERSION, op)) for op in ops]
+    with socket.socket(fileno=os.dup(rig.server.control.fileno())) as control:
+        control.settimeout(PATIENCE)
+        with stopped(rig.daemons["server"]["hypaced"]):
+            for command in commands[:32]:
+                control.send(command)
+            eventually(lambda: not unread(), "gpaced to pass them on")
+            for command in commands[32:]:
+                control.send(command)
+        answers = [abi.Command.from_buffer_copy(control.recv(abi.COMMAND_BYTES)) for _ in ops]
+    assert [answer.op for answer in answers] == ops
+    assert [answer.op for answer in answers if answer.result] == [999]
 
 
 def test_callers_that_dawdle_hold_nothing_up(rig):

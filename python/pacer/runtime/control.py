@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from .. import abi
@@ -39,6 +40,23 @@ class Refused(PacerError):
         super().__init__(f"the engine refused {abi.Op(command.op).name}: {self.reason}")
 
 
+def _command(op: abi.Op, body: bytes) -> bytes:
+    command = abi.Command(abi.ABI_VERSION, op)
+    ctypes.memmove(command.body, body, len(body))
+    return bytes(command)
+
+
+def _body_of(op: abi.Op, answer: bytes) -> bytes:
+    if len(answer) != abi.COMMAND_BYTES:
+        raise Gone
+    command = abi.Command.from_buffer_copy(answer)
+    if command.host_errno == errno.EPIPE and op != abi.Op.ATTACH:
+        raise Gone
+    if command.result != abi.Result.OK:
+        raise Refused(command)
+    return bytes(command.body)
+
+
 class Control(ABC):
     """One tenant's hold on GPace. Any thread may call it."""
 
@@ -57,19 +75,18 @@ class Control(ABC):
     def close(self) -> None:
         """Reset the flows and leave the engine, which tells the peers."""
 
+    def exchange_all(self, commands: Sequence[bytes]) -> list[bytes]:
+        return [self.exchange(command, None) for command in commands]
+
     def run(self, op: abi.Op, body: bytes = b"", fd: int | None = None) -> bytes:
-        command = abi.Command(abi.ABI_VERSION, op)
-        ctypes.memmove(command.body, body, len(body))
         with self._lock:
-            answer = self.exchange(bytes(command), fd)
-        if len(answer) != abi.COMMAND_BYTES:
-            raise Gone
-        command = abi.Command.from_buffer_copy(answer)
-        if command.host_errno == errno.EPIPE and op != abi.Op.ATTACH:
-            raise Gone
-        if command.result != abi.Result.OK:
-            raise Refused(command)
-        return bytes(command.body)
+            return _body_of(op, self.exchange(_command(op, body), fd))
+
+    def run_all(self, op: abi.Op, bodies: Iterable[bytes]) -> list[bytes]:
+        """HyPace answers once an epoch, so these go many at a time. A refusal stops none."""
+        commands = [_command(op, body) for body in bodies]
+        with self._lock:
+            return [_body_of(op, answer) for answer in self.exchange_all(commands)]
 
     def call(self, op: abi.Op, body: Body, fd: int | None = None) -> Body:
         """Return the body with its answer filled in."""

@@ -2,7 +2,7 @@
 
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from .. import abi
@@ -12,6 +12,7 @@ from .control import Control, Gone
 
 ANSWER_WITHIN = 60  # seconds
 EXIT_WITHIN = 3
+COMMANDS_AHEAD = 32
 
 
 @contextmanager
@@ -43,6 +44,16 @@ def running(name: str, flag: str, arguments: list[str]) -> Iterator[socket.socke
                 process.wait()
 
 
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise PacerError(f"the engine gave no answer in {ANSWER_WITHIN} s") from None
+    except OSError:
+        raise Gone from None
+
+
 class DaemonControl(Control):
     """Talks to gpaced."""
 
@@ -52,16 +63,22 @@ class DaemonControl(Control):
         connection.settimeout(ANSWER_WITHIN)
 
     def exchange(self, command: bytes, fd: int | None) -> bytes:
-        try:
+        with _talking():
             if fd is None:
                 self._socket.send(command)
             else:
                 socket.send_fds(self._socket, [command], [fd])
             return self._socket.recv(abi.COMMAND_BYTES)
-        except TimeoutError:
-            raise PacerError(f"the engine gave no answer in {ANSWER_WITHIN} s") from None
-        except OSError:
-            raise Gone from None
+
+    def exchange_all(self, commands: Sequence[bytes]) -> list[bytes]:
+        answers: list[bytes] = []
+        with _talking():
+            for start in range(0, len(commands), COMMANDS_AHEAD):
+                some = commands[start : start + COMMANDS_AHEAD]
+                for command in some:
+                    self._socket.send(command)
+                answers += [self._socket.recv(abi.COMMAND_BYTES) for _ in some]
+        return answers
 
     def fileno(self) -> int:
         return self._socket.fileno()

@@ -46,9 +46,10 @@ class Monitor:
         if not everything and len(peers) > TUNNELS_PER_POLL:
             self._turn = (self._turn + TUNNELS_PER_POLL) % len(peers)
             peers = (peers + peers)[self._turn : self._turn + TUNNELS_PER_POLL]
-        for tunnel, peer in peers:
-            was = self._reading.tunnel(tunnel, peer)
-            self._log_tunnel(peer, was, self._reading.refresh_tunnel(tunnel, peer))
+        before = [self._reading.tunnel(*each) for each in peers]
+        self._reading.refresh_tunnels(peers)
+        for (tunnel, peer), was in zip(peers, before, strict=True):
+            self._log_tunnel(peer, was, self._reading.tunnel(tunnel, peer))
 
     def report(self) -> dict[str, Any]:
         """As of the last poll."""

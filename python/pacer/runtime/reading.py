@@ -33,9 +33,11 @@ class Reading:
     def rose_recently(self, counter: str) -> bool:
         return counter in self._risen and time.monotonic() - self._risen[counter] < RECENT
 
-    def refresh_tunnel(self, tunnel: int, peer: Peer) -> abi.TunnelStatus:
-        self.tunnels[tunnel] = peer.name, self._control.tunnel(tunnel)
-        return self.tunnels[tunnel][1]
+    def refresh_tunnels(self, peers: list[tuple[int, Peer]]) -> None:
+        asked = (bytes(abi.TunnelStatus(tunnel=tunnel)) for tunnel, _ in peers)
+        answers = self._control.run_all(abi.Op.TUNNEL, asked)
+        for (tunnel, peer), answer in zip(peers, answers, strict=True):
+            self.tunnels[tunnel] = peer.name, abi.TunnelStatus.from_buffer_copy(answer)
 
     def tunnel(self, tunnel: int, peer: Peer) -> abi.TunnelStatus:
         """A number may have passed to another peer since it was read."""

@@ -155,9 +155,10 @@ class Tenant:
         each = each or shape.Cover(10**6, 10**6)
         self.control.call(abi.Op.SHAPE, each.pack(self.limits.cell))
         classes = each.classes()
-        for start in range(0, len(classes), abi.CLASSES_PER_COMMAND):
-            some = classes[start : start + abi.CLASSES_PER_COMMAND]
-            self.control.call(abi.Op.CLASSES, abi.Classes(len(some), 0, tuple(some)))
+        step = abi.CLASSES_PER_COMMAND
+        runs = (classes[start : start + step] for start in range(0, len(classes), step))
+        bodies = (bytes(abi.Classes(len(run), 0, tuple(run))) for run in runs)
+        self.control.run_all(abi.Op.CLASSES, bodies)
 
     def _open_log(self, config: Config) -> None:
         """A log that was moved away is begun anew, which is how it is rotated."""
@@ -173,6 +174,7 @@ class Tenant:
             os.close(fd)
 
     def _set_peers(self, peers: Mapping[int, Peer]) -> None:
+        changed = {}
         for tunnel, peer in peers.items():
             command = abi.Peer(tunnel, key=tuple(peer.key.secret))
             if isinstance(peer, Client):
@@ -192,8 +194,9 @@ class Tenant:
                     spacing = shape.spacing_of(terms.max_rate, self.limits.cell)
                     command.min_spacing_ns = min(spacing, 2**32 - 1)
             if self._commands.get(tunnel) != bytes(command):
-                self.control.call(abi.Op.PEER, command)
-                self._commands[tunnel] = bytes(command)
+                changed[tunnel] = bytes(command)
+        self.control.run_all(abi.Op.PEER, changed.values())
+        self._commands |= changed
 
     def _wanted_backends(self) -> Iterator[abi.Backend]:
         for tunnel, client in self.clients.items():
@@ -216,9 +219,8 @@ class Tenant:
         wanted = {(each.tunnel, each.service): bytes(each) for each in self._wanted_backends()}
         for key in self._backends.keys() - wanted.keys():
             self.control.call(abi.Op.UNBACKEND, abi.Backend(*key))
-        for key, body in wanted.items():
-            if self._backends.get(key) != body:
-                self.control.run(abi.Op.BACKEND, body)
+        changed = (body for key, body in wanted.items() if self._backends.get(key) != body)
+        self.control.run_all(abi.Op.BACKEND, changed)
         self._backends = wanted
 
     @property
