@@ -6,18 +6,22 @@ from typing import Any
 
 from pacer.base.errors import EXIT_DONE, EXIT_FAILED, EXIT_INCONCLUSIVE
 
+from . import control as positive
+from . import doubts as doubting
 from . import models
 from .classify import Classification, classify, smallest_accuracy
 from .compare import Comparison, Finding, compare
+from .doubts import FEWEST_TO_CLEAR as FEWEST_TO_CLEAR
+from .doubts import FEWEST_TO_TEST
+from .doubts import usable as usable
 from .models import Settings
+from .omissions import Omission
 from .trace import Dataset
 
 FORMAT = 1
 LEAK, NO_LEAK_FOUND, INCONCLUSIVE = "leak", "no-leak-found", "inconclusive"
 STATUS = {LEAK: EXIT_FAILED, NO_LEAK_FOUND: EXIT_DONE, INCONCLUSIVE: EXIT_INCONCLUSIVE}
 ALPHA = 0.01
-FEWEST_TO_TEST = 5
-FEWEST_TO_CLEAR = 10
 # A model that does this well on shuffled labels has got hold of them.
 BROKEN_CONTROL = 1e-5
 
@@ -46,6 +50,8 @@ class Audit:
     features_leaking: int = 0
     findings: list[Finding] = field(default_factory=list)  # the strongest, leaking or not
     smallest_effect: SmallestEffect = SmallestEffect()
+    left_out: list[Omission] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)  # of "sizes" and "times"
 
     @property
     def best(self) -> Classification | None:
@@ -68,19 +74,15 @@ class Audit:
         return {"format": FORMAT, "verdict": self.verdict, **headline, **asdict(self)}
 
 
-def usable(dataset: Dataset) -> Dataset:
-    """Without the labels that have too few traces to split and to test."""
-    counts = dict(zip(dataset.names, dataset.counts.tolist(), strict=True))
-    return Dataset.of(pair for pair in dataset.items() if counts[pair[0]] >= FEWEST_TO_TEST)
-
-
 def _corrected(result: Classification, factor: int) -> Classification:
     return replace(
         result, score=replace(result.score, p_value=min(result.score.p_value * factor, 1))
     )
 
 
-def _smallest(found: Comparison, results: list[Classification], alpha: float) -> SmallestEffect:
+def _smallest(
+    found: Comparison, results: list[Classification], alpha: float, lacking: list[str]
+) -> SmallestEffect:
     total, packet = (family.smallest_shift(alpha) for family in (found.totals, found.packets))
     accuracy = None
     if results:
@@ -88,8 +90,8 @@ def _smallest(found: Comparison, results: list[Classification], alpha: float) ->
     return SmallestEffect(
         accuracy,
         None if total is None else max(total * found.count_noise, 1),
-        None if packet is None else max(packet * found.size_noise, 1),
-        None if packet is None else max(packet * found.time_noise, 1e-6),
+        None if packet is None or "sizes" in lacking else max(packet * found.size_noise, 1),
+        None if packet is None or "times" in lacking else max(packet * found.time_noise, 1e-6),
     )
 
 
@@ -103,16 +105,14 @@ def audit(
     """Traces that tell nothing of their labels give `leak` with probability at most alpha."""
     factories = {name: models.find(name) for name in model_names}
     dataset = usable(everything)
-    labels = dict(zip(dataset.names, dataset.counts.tolist(), strict=True))
-    doubts = []
-    if (fewest := int(everything.counts.min())) < FEWEST_TO_CLEAR:
-        doubts.append(
-            f"label {everything.names[everything.counts.argmin()]!r} has only {fewest} traces;"
-            f" every label needs {FEWEST_TO_CLEAR}, and 30 are better"
-        )
+    labels, left_out = dataset.count_of, everything.left_out.listed()
+    doubts = list(doubting.of_size(everything))
+    if few := [name for name in everything.names if name not in labels]:
+        what = f"traces of labels that have fewer than {FEWEST_TO_TEST}"
+        left_out.append(Omission(what, len(everything) - len(dataset), few[0]))
     if len(labels) < 2:
         doubts.append(f"fewer than two labels have the {FEWEST_TO_TEST} traces that a test needs")
-        return Audit(INCONCLUSIVE, doubts, alpha, settings.seed, labels)
+        return Audit(INCONCLUSIVE, doubts, alpha, settings.seed, labels, left_out=left_out)
 
     # Alpha is shared equally: totals, single packets, and the classifiers together.
     shares = 3 if factories else 2
@@ -124,10 +124,17 @@ def audit(
         ),
         key=lambda finding: finding.p_value,
     )
-    results = [
-        _corrected(classify(dataset, name, factory, settings, control), shares * len(factories))
-        for name, factory in factories.items()
-    ]
+    results = []
+    for name, factory in factories.items():
+        result = classify(dataset, name, factory, settings, control)
+        result = _corrected(result, shares * len(factories))
+        # A model that finds a leak has shown that it can.
+        if result.score.p_value > alpha:
+            planted = positive.planted(dataset, settings.seed)
+            result = replace(
+                result, planted=classify(planted, name, factory, settings, False).score
+            )
+        results.append(result)
 
     evidence = [(f.p_value, f"{f.feature} sets label {f.label!r} apart") for f in findings[:1]]
     for result in results:
@@ -136,17 +143,27 @@ def audit(
         else:
             rates = f"{result.score.accuracy:.1%} of unseen traces; chance is {result.chance:.1%}"
             evidence.append((result.score.p_value, f"{result.model} recognises {rates}"))
-    smallest = _smallest(found, results, alpha / shares)
-    if smallest.seconds is None or smallest.packets is None:
+        if result.planted and result.planted.p_value > positive.PASS:
+            doubts.append(
+                f"{result.model} misses a plain leak that was planted, so its failure shows"
+                " nothing; mend it, or give it more --epochs"
+            )
+    has = {"sizes": dataset.has_sizes, "times": dataset.has_times}
+    lacking = [what for what, present in has.items() if not present]
+    smallest = _smallest(found, results, alpha / shares, lacking)
+    families = found.totals, found.packets
+    if any(family.smallest_shift(alpha / shares) is None for family in families):
         doubts.append("too few traces to show even a packet that is always late; record more")
 
-    if proofs := [reason for p_value, reason in evidence if p_value <= alpha]:
+    proofs = [reason for p_value, reason in evidence if p_value <= alpha]
+    if not proofs:
+        doubts += doubting.of_reading(everything, settings.seed, alpha)
+    if proofs:
         verdict, reasons = LEAK, proofs
     elif doubts:
         verdict, reasons = INCONCLUSIVE, doubts
     else:
         verdict, reasons = NO_LEAK_FOUND, ["no test or classifier tells the labels apart"]
-    families = found.totals, found.packets
     return Audit(
         verdict,
         reasons,
@@ -159,4 +176,6 @@ def audit(
         features_leaking=sum(family.significant(alpha / shares) for family in families),
         findings=findings,
         smallest_effect=smallest,
+        left_out=left_out,
+        lacking=lacking,
     )

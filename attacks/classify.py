@@ -44,6 +44,7 @@ class Classification:
     shuffled: Score | None
     confusion: list[list[int]]  # rows are true labels
     open_world: list[OpenWorldPoint] | None
+    planted: Score | None = None  # the positive control, if it was needed
 
 
 def split(labels: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -113,7 +114,10 @@ def classify(
     classes = len(dataset.names)
 
     def trial(labels: Ints) -> tuple[Ints, Floats]:
-        train, test = split(labels, rng)
+        if (held_out := dataset.held_out) is None:
+            train, test = split(labels, rng)
+        else:
+            train, test = rng.permutation(np.flatnonzero(~held_out)), np.flatnonzero(held_out)
         model = factory(settings)
         model.fit([dataset.traces[index] for index in train], labels[train])
         odds = np.asarray(model.predict([dataset.traces[index] for index in test]))

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -37,9 +38,10 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     for end in "client", "server":
         ends.add_argument(
             f"--{end}",
+            action="append",
             type=units.argument(formats.End.parse),
             metavar="ADDRESS[:PORT]",
-            help=f"the {end}'s end in captures (default: inferred)",
+            help=f"the {end}'s end in captures; may be repeated (default: inferred)",
         )
     group.add_argument(
         "--mtu",
@@ -54,11 +56,35 @@ def add_input(parser: argparse.ArgumentParser) -> None:
         help="the UDP payload of each cell in a train (default: inferred)",
     )
     group.add_argument("--unmonitored", metavar="LABEL", help="the label of unmonitored traces")
+    group.add_argument(
+        "--label-from",
+        choices=[*map(str, range(1, 9)), "name"],
+        metavar="LEVEL|name",
+        help="the level of folders, from 1, that has the labels, or the files' names",
+    )
+    group.add_argument(
+        "--limit", type=within(int, 1), metavar="N", help="use only N traces of each label"
+    )
+    group.add_argument(
+        "--skip-bad", action="store_true", help="leave out damaged traces, and count them"
+    )
 
 
 def load(args: argparse.Namespace) -> Dataset:
-    options = formats.CaptureOptions(args.client, args.server, args.mtu, args.cell_size)
-    return formats.load(args.traces, options, args.unmonitored)
+    client, server = (tuple(ends or ()) for ends in (args.client, args.server))
+    return formats.load(
+        args.traces,
+        formats.CaptureOptions(client, server, args.mtu, args.cell_size),
+        args.unmonitored,
+        label_from=args.label_from,
+        limit=args.limit,
+        skip_bad=args.skip_bad,
+    )
+
+
+def warn_of_omissions(dataset: Dataset) -> None:
+    for omission in dataset.left_out.listed():
+        print(f"pacer: {omission}", file=sys.stderr)
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:

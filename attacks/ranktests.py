@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import sparse, special, stats
 
 from .trace import Floats, Ints
 
@@ -65,18 +65,10 @@ def rank_test(table: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
     )
 
 
-def _log_choose(n: int, k: int | Ints) -> Floats:
-    """Minus infinity where k is out of range, as gammaln has poles there."""
-    return np.asarray(special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1))
-
-
 @cache
 def _fisher_tail(count: int, marked: int, ours: int) -> Floats:
     """P(at least k of our traces are marked), for each k."""
-    hits = np.arange(ours + 1)
-    ways = _log_choose(marked, hits) + _log_choose(count - marked, ours - hits)
-    odds = np.exp(ways - _log_choose(count, ours))
-    return np.asarray(np.minimum(np.cumsum(odds[::-1])[::-1], 1))
+    return np.asarray(stats.hypergeom.sf(np.arange(ours + 1) - 1, count, marked, ours))
 
 
 def _fisher(marks: Sequence[NDArray[np.bool_]], labels: Ints) -> Floats:
@@ -93,6 +85,11 @@ def _fisher(marks: Sequence[NDArray[np.bool_]], labels: Ints) -> Floats:
                 tail = _fisher_tail(len(labels), total, size)[ours[block]]
                 p_values[block] = np.minimum(p_values[block], len(marks) * tail)
     return p_values
+
+
+def share_test(marks: NDArray[np.bool_], labels: Ints) -> Floats:
+    """Fisher's exact test, for each label, of whether it has more than its share of the marks."""
+    return _fisher([marks[:, None]], labels)[:, 0]
 
 
 def outlier_test(table: Floats, labels: Ints) -> Floats:

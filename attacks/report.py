@@ -66,6 +66,7 @@ def html(audit: Audit, dataset: Dataset, title: str, note: str = "") -> str:
         "</header>",
         _tag("p", summary.sample(audit)),
         _tag("p", summary.sensitivity(audit)),
+        *(_tag("p", str(omission)) for omission in audit.left_out),
         _tag("h2", "Traces"),
         _tag(
             "p",
@@ -80,8 +81,9 @@ def html(audit: Audit, dataset: Dataset, title: str, note: str = "") -> str:
             _tag(
                 "p",
                 "Each is scored on traces that it never saw. Shuffled is the same training with"
-                " the labels dealt at random, and should be near chance. Every p is corrected for"
-                " all the tests of this audit.",
+                " the labels dealt at random, and should be near chance. A model that found"
+                " nothing is also tried on a planted leak, which it must find. Every p is corrected"
+                " for all the tests of this audit.",
             ),
             _table(summary.classifier_table(audit)),
             *(_table(summary.open_world_table(result)) for result in audit.classifiers),

@@ -27,13 +27,14 @@ def probability(value: float) -> str:
 
 
 def classifier_table(audit: Audit) -> Table:
-    return [["Model", "Top-1", "95% interval", "Chance", "Shuffled", "Test traces", "p"]] + [
+    return [["Model", "Top-1", "95% interval", "Chance", "Shuffled", "Planted", "Tested", "p"]] + [
         [
             result.model,
             percent(result.score.accuracy),
             " to ".join(map(percent, result.score.interval)),
             percent(result.chance),
             percent(result.shuffled.accuracy if result.shuffled else None),
+            percent(result.planted.accuracy if result.planted else None),
             str(result.tested),
             probability(result.score.p_value),
         ]
@@ -78,12 +79,14 @@ def sensitivity(audit: Audit) -> str:
     parts = [f"an accuracy of {effect.accuracy:.1%}"] if effect.accuracy else []
     if effect.packets:
         parts.append(f"{quantity(effect.packets, 'packets')} more in a trace")
-    if effect.bytes and effect.seconds:
-        parts.append(
-            f"one packet larger by {quantity(effect.bytes, 'bytes')}"
-            f" or later by {quantity(effect.seconds, 's')}"
-        )
-    return f"The smallest effect that this sample could show: {'; '.join(parts) or 'none'}."
+    changes = [f"larger by {quantity(effect.bytes, 'bytes')}"] if effect.bytes else []
+    changes += [f"later by {quantity(effect.seconds, 's')}"] if effect.seconds else []
+    if changes:
+        parts.append(f"one packet {' or '.join(changes)}")
+    text = f"The smallest effect that this sample could show: {'; '.join(parts) or 'none'}."
+    if lacking := " or ".join(audit.lacking):
+        text += f" These traces have no {lacking}, so a leak in those can't show."
+    return text
 
 
 def aligned(table: Sequence[Sequence[str]]) -> str:
@@ -100,6 +103,6 @@ def text(audit: Audit) -> str:
         [
             "\n".join([f"Verdict: {audit.verdict}", *(f"  {reason}" for reason in audit.reasons)]),
             *(aligned(table) for table in tables if len(table) > 1),
-            f"{sample(audit)}\n{sensitivity(audit)}",
+            "\n".join([sample(audit), sensitivity(audit), *map(str, audit.left_out)]),
         ]
     )

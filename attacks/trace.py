@@ -1,11 +1,13 @@
 """What an observer saw: traces, and sets of them with labels."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .omissions import LeftOut
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -63,6 +65,14 @@ class Trace:
         return np.bincount(index, weights, 2 * bins).reshape(2, bins).astype(np.float32)
 
 
+class Origin(NamedTuple):
+    """Where a trace was read."""
+
+    file: str
+    held_out: bool | None  # whether it is for testing, if the set comes with a split
+    other_labels: dict[str, str]  # what each other value of --label-from would give
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Traces, each with an index into `names`."""
@@ -70,6 +80,8 @@ class Dataset:
     traces: list[Trace]
     labels: Ints
     names: list[str]
+    origins: list[Origin] = field(default_factory=list)  # one for each trace, or none
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     @classmethod
     def of(cls, labelled: Iterable[tuple[str, Trace]]) -> Self:
@@ -85,6 +97,22 @@ class Dataset:
     def items(self) -> Iterable[tuple[str, Trace]]:
         return zip((self.names[label] for label in self.labels), self.traces, strict=True)
 
+    def select(self, indices: Sequence[int] | Ints) -> "Dataset":
+        """These traces in this order, and only the labels that they have."""
+        chosen = Dataset.of((self.names[self.labels[at]], self.traces[at]) for at in indices)
+        origins = [self.origins[at] for at in indices] if self.origins else []
+        return replace(chosen, origins=origins, left_out=self.left_out)
+
+    @property
+    def held_out(self) -> NDArray[np.bool_] | None:
+        """Which traces are for testing, if the set comes with a split."""
+        marks = [origin.held_out for origin in self.origins]
+        return np.array(marks, bool) if marks and None not in marks else None
+
+    @property
+    def count_of(self) -> dict[str, int]:
+        return dict(zip(self.names, self.counts.tolist(), strict=True))
+
     @property
     def counts(self) -> Ints:
         return np.bincount(self.labels, minlength=len(self.names))
@@ -92,6 +120,10 @@ class Dataset:
     @property
     def has_sizes(self) -> bool:
         return any(trace.volume > len(trace) for trace in self.traces)
+
+    @property
+    def has_times(self) -> bool:
+        return any(trace.duration for trace in self.traces)
 
     @property
     def unmonitored(self) -> int | None:

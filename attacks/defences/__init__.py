@@ -1,14 +1,14 @@
 """Defences, applied to recorded traces. Every result is a simulation; NOTES says what it omits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pacer.base.errors import InputError
+from pacer.base.units import MS, SECOND, format_rate, format_time
 from pacer.config.schedule import Schedule
 from pacer.config.shape import Cover
-from pacer.base.units import MS, SECOND, format_rate, format_time
 
 from ..progress import progress
 from ..trace import DOWN, UP, Dataset, Trace
@@ -49,7 +49,7 @@ def with_sizes(dataset: Dataset) -> Dataset:
     if dataset.has_sizes:
         return dataset
     traces = [Trace(trace.times, trace.sizes * TOR_CELL) for trace in dataset.traces]
-    return Dataset(traces, dataset.labels, dataset.names)
+    return replace(dataset, traces=traces)
 
 
 def _streams(dataset: Dataset) -> list[Trace]:

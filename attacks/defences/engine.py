@@ -13,12 +13,12 @@ import numpy as np
 
 from pacer import abi
 from pacer.abi import counters
-from pacer.runtime import limits
-from pacer.config import schedule
 from pacer.base.errors import InputError, PacerError
-from pacer.profpace import documents
-from pacer.config.shape import Cover, Exchanges, Shape
 from pacer.base.units import MS, SECOND
+from pacer.config import schedule
+from pacer.config.shape import Cover, Exchanges, Shape
+from pacer.profpace import documents
+from pacer.runtime import limits
 
 from ..formats.capture import UDP_HEADERS
 from ..trace import DOWN, UP, Dataset, Trace

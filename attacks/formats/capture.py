@@ -10,9 +10,9 @@ from typing import Self
 import dpkt
 import numpy as np
 
-from pacer.base.errors import InputError
-
+from ..omissions import EmptyTrace, LeftOut
 from ..trace import DOWN, UP, Ints, Trace
+from . import copies
 from .packets import RAW_IP, TCP, UDP, Header, Packets, read_packets
 from .pcap import NANO, Frames, read_frames
 
@@ -47,8 +47,8 @@ class End:
 
 @dataclass(frozen=True)
 class CaptureOptions:
-    client: End | None = None
-    server: End | None = None  # for when the client's address or port varies
+    client: End | tuple[End, ...] | None = None
+    server: End | tuple[End, ...] | None = None  # for when the client's address or port varies
     mtu: int = 1500
     cell_size: int | None = None  # of UDP payloads in a train, where the capture doesn't show it
 
@@ -78,20 +78,31 @@ def _by_conversation(headers: list[Header]) -> list[int]:
     return [UP if openers[frozenset(pair)][1] == pair[0] else DOWN for pair in ends]
 
 
+def _clients(packets: Packets, guesses: list[int]) -> tuple[End, ...]:
+    """The address that opened the conversations with the most packets, and its other family's."""
+    votes: Counter[Address] = Counter()
+    callers = set()
+    counts = np.bincount(packets.group, minlength=len(guesses)).tolist()
+    for header, guess, count in zip(packets.headers, guesses, counts, strict=True):
+        opener = header.source if guess == UP else header.destination
+        votes[opener] += count
+        # Hosts that only announce themselves, as by neighbour discovery or mDNS, are no clients.
+        if header.source_port and not (header.destination.is_multicast or opener.is_unspecified):
+            callers.add(opener)
+    first, *rest = (address for address, _ in votes.most_common())
+    twins = [address for address in rest if address.version != first.version and address in callers]
+    return tuple(map(End, [first, *twins[:1]]))
+
+
 def _directions(packets: Packets, options: CaptureOptions) -> Ints:
     """Up, down, or 0 for a packet that is not the client's."""
     guesses = _by_conversation(packets.headers)
-    end, sign = (options.server, DOWN) if options.server else (options.client, UP)
-    if end is None:
-        votes: Counter[Address] = Counter()
-        counts = np.bincount(packets.group, minlength=len(guesses)).tolist()
-        for header, guess, count in zip(packets.headers, guesses, counts, strict=True):
-            votes[header.source if guess == UP else header.destination] += count
-        end = End(votes.most_common(1)[0][0])
+    named, sign = (options.server, DOWN) if options.server else (options.client, UP)
+    ends = (named,) if isinstance(named, End) else named or _clients(packets, guesses)
     directions = []
     for header, guess in zip(packets.headers, guesses, strict=True):
-        sends = end.matches(header.source, header.source_port)
-        receives = end.matches(header.destination, header.destination_port)
+        sends = any(end.matches(header.source, header.source_port) for end in ends)
+        receives = any(end.matches(header.destination, header.destination_port) for end in ends)
         directions.append(guess if sends and receives else sign * (sends - receives))
     return np.array(directions)[packets.group]
 
@@ -133,17 +144,28 @@ def _split_trains(frames: Frames, packets: Packets, options: CaptureOptions) -> 
     return sizes, origin
 
 
-def read(data: bytes, name: str, options: CaptureOptions) -> Trace:
+def read(data: bytes, name: str, options: CaptureOptions, left_out: LeftOut | None = None) -> Trace:
+    left_out = left_out or LeftOut()
     frames = read_frames(data, name)
     packets = read_packets(frames, name)
     if not len(packets.frame):
-        raise InputError(f"{name}: the capture holds no IP packets; check the capture filter")
+        raise EmptyTrace(f"{name}: the capture holds no IP packets; check the capture filter")
+    left_out.add("frames that are not IP", name, len(frames.start) - len(packets.frame))
+    copied = copies.find(frames, packets)
+    left_out.add("copies of packets on other interfaces", name, int(copied.sum()))
+    packets = packets.select(~copied)
+
     sizes, origin = _split_trains(frames, packets, options)
-    sizes = sizes * _directions(packets, options)[origin]
-    nanoseconds = frames.nanoseconds[packets.frame][origin][sizes != 0]
-    if not len(nanoseconds):
-        raise InputError(f"{name}: no packet has that address; check --client or --server")
-    return Trace.of((nanoseconds - nanoseconds.min()) / NANO, sizes[sizes != 0])
+    directions = _directions(packets, options)[origin]
+    nanoseconds, ours = frames.nanoseconds[packets.frame][origin], directions != 0
+    if not ours.any():
+        raise EmptyTrace(f"{name}: no packet has that address; check --client or --server")
+    seconds = (nanoseconds - nanoseconds[ours].min()) / NANO
+    if not ours.all():
+        left_out.add("packets of other hosts", name, int((~ours).sum()))
+        guesses = np.array(_by_conversation(packets.headers))[packets.group][origin]
+        left_out.packets[name] = Trace.of(seconds[~ours], (sizes * guesses)[~ours])
+    return Trace.of(seconds[ours], (sizes * directions)[ours])
 
 
 def write(trace: Trace) -> bytes:

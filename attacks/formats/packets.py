@@ -10,6 +10,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import dpkt
 import numpy as np
+from numpy.typing import NDArray
 
 from pacer.base.errors import InputError
 
@@ -59,6 +60,11 @@ class Packets:
     size: Ints  # of the IP packet
     group: Ints  # index into `headers`
     headers: list[Header]
+
+    def select(self, chosen: NDArray[np.bool_]) -> "Packets":
+        columns = self.frame, self.start, self.size, self.group
+        frame, start, size, group = (column[chosen] for column in columns)
+        return Packets(frame, start, size, group, self.headers)
 
 
 def _word(rows: Ints, column: int) -> Ints:

@@ -5,7 +5,7 @@ wire and every interface but the first, so the records are stepped through here.
 """
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import dpkt
@@ -36,6 +36,7 @@ class Frames:
     length: Ints
     nanoseconds: Ints
     link: Ints
+    interface: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def bytes_at(self, offsets: Ints, width: int) -> Ints:
         """A row of `width` bytes from each frame; zeros where the capture stopped short."""
@@ -82,7 +83,7 @@ def _classic(data: bytes, name: str) -> list[Ints]:
     seconds, ticks, captured, length = records.view(order + "u4").astype(np.int64).T
     # The upper bits of the link type say whether frames end in a checksum.
     link = np.full(len(start), header.linktype & 0xFFFF)
-    return [start + 16, captured, length, seconds * NANO + ticks * tick, link]
+    return [start + 16, captured, length, seconds * NANO + ticks * tick, link, link * 0]
 
 
 def _interface(block: bytes, order: str) -> tuple[int, int, int]:
@@ -100,7 +101,7 @@ def _interface(block: bytes, order: str) -> tuple[int, int, int]:
 
 
 def _pcapng(data: bytes, name: str) -> list[Ints]:
-    rows: list[tuple[int, int, int, int, int]] = []
+    rows: list[tuple[int, ...]] = []
     interfaces: list[tuple[int, int, int]] = []
     order = "<"
     at = 0
@@ -124,8 +125,8 @@ def _pcapng(data: bytes, name: str) -> list[Ints]:
                 raise ValueError("packet size")
             link, ticks, offset = interfaces[number]
             when = (high << 32 | low) * NANO // ticks + offset
-            rows.append((at + 28, captured, length, when, link))
+            rows.append((at + 28, captured, length, when, link, number))
         elif kind == dpkt.pcapng.PCAPNG_BT_SPB:
             raise InputError(f"{name}: its packets have no times; record it with tcpdump")
         at += size
-    return list(np.array(rows, np.int64).reshape(-1, 5).T)
+    return list(np.array(rows, np.int64).reshape(-1, 6).T)

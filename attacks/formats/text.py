@@ -12,6 +12,7 @@ import numpy as np
 from pacer.base.errors import InputError
 from pacer.base.textfile import decode
 
+from ..omissions import EmptyTrace, LeftOut
 from ..trace import Floats, Trace
 
 EXPECTED = "`seconds<TAB>signed size` (Wang style) or `nanoseconds,s|r[,size]` (Maybenot)"
@@ -66,10 +67,11 @@ def _packet(fields: list[str]) -> tuple[float, float]:
 def _looks_like_data(line: str, fields: list[str]) -> bool:
     """A damaged first packet must not pass for a title."""
     number = re.match(r"[-+.\d]", fields[0]) or re.search(r"[\t,;]\W*\d+\W*$", line)
-    return bool(number) or (len(fields) == 2 and fields[1] in WAYS)
+    packet = len(fields) in (2, 3) and (fields[1] in WAYS or re.fullmatch(r"[-+]\d+", fields[1]))
+    return bool(number or packet) or fields[0] in ("nan", "inf", "none", "null", "n/a")
 
 
-def _typed(text: str, name: str) -> Floats:
+def _typed(text: str, name: str, left_out: LeftOut) -> Floats:
     """The same for a file that a person or a spreadsheet saved, or the line that is wrong."""
     rows: list[tuple[float, float]] = []
     titles = 0
@@ -86,16 +88,17 @@ def _typed(text: str, name: str) -> Floats:
                     f"{name}, line {number}: expected {EXPECTED}, with a whole size that isn't 0,"
                     f" and found {line[:60]!r}"
                 ) from None
+            left_out.add("lines taken for titles", f"{name}, line {number}: {line[:60]!r}")
     if not rows:
-        raise InputError(f"{name}: holds no packets; expected a capture, or lines of {EXPECTED}")
+        raise EmptyTrace(f"{name}: holds no packets; expected a capture, or lines of {EXPECTED}")
     return np.array(rows)
 
 
-def read(data: bytes, name: str) -> Trace:
+def read(data: bytes, name: str, left_out: LeftOut | None = None) -> Trace:
     text = decode(data)
     rows = _clean(text)
     if rows is None:
-        rows = _typed(text, name)
+        rows = _typed(text, name, left_out or LeftOut())
     return Trace.of(rows[:, 0], rows[:, 1].astype(np.int32))
 
 

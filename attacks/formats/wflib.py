@@ -2,49 +2,94 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from pacer.base.errors import InputError
 
-from ..trace import Dataset, Trace
+from ..omissions import EmptyTrace
+from ..progress import progress
+from ..trace import Dataset, Floats, Trace
 
 # A packet at time zero would read as padding.
 ORIGIN = 1e-6
 MAX_BYTES = 16 << 30
+BLOCK_BYTES = 16 << 20  # of X, read at a time
 
 
-def read(path: Path) -> Iterator[tuple[str, Trace]]:
+def _blocks(file: IO[bytes], labels: int, path: Path) -> Iterator[Floats]:
+    """The rows of X, a few at a time. Most of a set is padding, so all of it may not fit."""
+    array = np.lib.format
+    newer = array.read_magic(file) > (1, 0)
+    read_header = array.read_array_header_2_0 if newer else array.read_array_header_1_0
+    shape, by_column, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("X holds Python objects")
+    flat = len(shape) == 2 or (len(shape) == 3 and 1 in shape[1:])
+    if not flat or shape[0] != labels or dtype.kind not in "fi" or 0 in shape[1:]:
+        raise InputError(
+            f"{path}: X must be traces × length of signed numbers, with a label in y for each;"
+            f" X is {shape} and y has {labels}"
+        )
+    row_bytes = max(shape[1:]) * dtype.itemsize
+    step = max(labels if by_column else BLOCK_BYTES // row_bytes, 1)
+    for first in range(0, labels, step):
+        count = min(step, labels - first)
+        values = np.frombuffer(file.read(count * row_bytes), dtype)
+        yield values.reshape((count, max(shape[1:])), order="F" if by_column else "C")
+
+
+def _holds_sizes(block: Floats) -> bool:
+    """Some sets have direction times size in X. Times would not be whole, or would not fall."""
+    magnitudes = np.abs(block[np.isfinite(block).all(axis=1)].astype(np.float64))
+    falls = (np.diff(magnitudes) < 0) & (magnitudes[:, 1:] > 0)
+    return bool(falls.any() and (magnitudes % 1 == 0).all() and magnitudes.max() < 1 << 30)
+
+
+def _trace(row: Floats, name: str, sizes: bool) -> Trace:
+    values = row[row != 0].astype(np.float64)
+    if not len(values):
+        raise EmptyTrace(f"{name}: holds no packets")
+    if not np.isfinite(values).all():
+        raise InputError(f"{name}: not finite; remove it")
+    if sizes:
+        return Trace.of(np.zeros(len(values)), values.astype(np.int32))
+    return Trace.of(np.abs(values), np.sign(values))
+
+
+def rows(path: Path) -> Iterator[tuple[str, str, Callable[[], Trace]]]:
+    """For each row, its label, its name in messages, and a function that gives its trace."""
     try:
-        with zipfile.ZipFile(path) as members:
+        with zipfile.ZipFile(path) as members, np.load(path, allow_pickle=False) as archive:
             if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
                 raise InputError(f"{path}: over {MAX_BYTES >> 30} GiB unpacked; split the set")
-        with np.load(path, allow_pickle=False) as archive:
-            rows, labels = archive["X"], archive["y"].ravel()
+            labels = archive["y"].ravel().tolist()
             names = archive["names"].tolist() if "names" in archive else None
+            numbers, sizes = iter(progress(range(len(labels)), "Reading", "trace")), None
+            for block in _blocks(members.open("X.npy"), len(labels), path):
+                sizes = _holds_sizes(block) if sizes is None else sizes
+                for row, number in zip(block, numbers, strict=False):
+                    label, name = labels[number], f"{path}, row {number} of X"
+                    if isinstance(label, float) and label.is_integer():
+                        label = int(label)
+                    if names is not None and label not in range(len(names)):
+                        raise InputError(
+                            f"{path}: y[{number}] is {label}, which has no entry in `names`"
+                        )
+                    label = label if names is None else names[label]
+                    yield str(label), name, partial(_trace, row, name, sizes)
     except KeyError:
         raise InputError(f"{path}: a WFlib file needs the arrays X and y") from None
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: not a readable .npz of plain arrays ({error})") from error
-    if rows.ndim == 3 and 1 in rows.shape[1:]:
-        rows = rows.reshape(len(rows), -1)
-    if rows.ndim != 2 or len(rows) != len(labels) or rows.dtype.kind not in "fi":
-        raise InputError(
-            f"{path}: X must be traces × length of signed numbers, with a label in y for each;"
-            f" X is {rows.shape} and y is {labels.shape}"
-        )
-    for number, (row, label) in enumerate(zip(rows, labels.tolist(), strict=True)):
-        values = row[row != 0].astype(np.float64)
-        if not len(values) or not np.isfinite(values).all():
-            raise InputError(f"{path}: row {number} of X is empty or not finite; remove it")
-        if isinstance(label, float) and label.is_integer():
-            label = int(label)
-        if names is not None and label not in range(len(names)):
-            raise InputError(f"{path}: y[{number}] is {label}, which has no entry in `names`")
-        name = str(label if names is None else names[label])
-        yield name, Trace.of(np.abs(values), np.sign(values))
+
+
+def read(path: Path) -> Iterator[tuple[str, Trace]]:
+    return ((label, trace()) for label, _, trace in rows(path))
 
 
 def write(dataset: Dataset, path: Path) -> None:

@@ -22,6 +22,8 @@ class HttpClient:
     connect_to: tuple[str, int] | None = None
     tls: ssl.SSLContext | None = None
     timeout: float = 30
+    # As a browser asks. Classes hold compressed pages, which would overflow them if sent plain.
+    encoding: str = "gzip"
 
     def address(self, url: Url) -> tuple[str, int]:
         return self.connect_to or (url.host, url.port)
@@ -47,7 +49,7 @@ class HttpClient:
                 # http.client would reconnect by itself, straight to the host and without TLS.
                 if origin not in connections or connections[origin].sock is None:
                     connections[origin] = self._connect(url)
-                return _get(connections[origin], url)
+                return _get(connections[origin], url, self.encoding)
             except (OSError, http.client.HTTPException) as error:
                 host, port = self.address(url)
                 raise PacerError(f"{url.text}: no answer from {host}:{port}: {error}") from None
@@ -63,8 +65,8 @@ class HttpClient:
             return sum(map(fetch, visit))
 
 
-def _get(connection: http.client.HTTPConnection, url: Url) -> int:
-    connection.request("GET", url.target)
+def _get(connection: http.client.HTTPConnection, url: Url, encoding: str) -> int:
+    connection.request("GET", url.target, headers={"Accept-Encoding": encoding})
     reply = connection.getresponse()
     # Error pages look alike, and would pass any audit.
     if reply.status >= 300:

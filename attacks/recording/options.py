@@ -1,6 +1,7 @@
 """The command-line options that `pacer record` and `pacer verify` share."""
 
 import argparse
+import re
 import shlex
 import ssl
 import sys
@@ -31,6 +32,12 @@ def seconds(text: str) -> float:
     return value
 
 
+def _encodings(text: str) -> str:
+    if not re.fullmatch(r"[\w ,;=.*-]+", text, re.ASCII):
+        raise ValueError(f"{text!r} is not a list of encodings; write it like 'br, gzip'")
+    return text
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "urls",
@@ -51,6 +58,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="connect here whatever host a URL names, such as to a tunnel's local end",
     )
     add("--cacert", type=Path, metavar="FILE", help="trust these certificates for https")
+    add(
+        "--accept-encoding",
+        type=units.argument(_encodings),
+        default=HttpClient.encoding,
+        metavar="LIST",
+        help="as in 'br, gzip', or identity for no compression (default: %(default)s)",
+    )
     add(
         "--command",
         dest="program",
@@ -74,7 +88,7 @@ def _client(args: argparse.Namespace) -> Callable[[Visit], int]:
         tls = ssl.create_default_context(cafile=args.cacert)
     except OSError as error:
         raise InputError(f"{args.cacert}: no PEM certificates read: {error.strerror}") from None
-    return HttpClient(args.connect_to, tls, args.timeout)
+    return HttpClient(args.connect_to, tls, args.timeout, args.accept_encoding)
 
 
 def visitors(visits: dict[str, list[Visit]], args: argparse.Namespace) -> dict[str, Visitor]:

@@ -1,5 +1,6 @@
 """`pacer record` and `pacer verify`, against a web server on loopback."""
 
+import gzip
 import json
 import os
 import threading
@@ -11,25 +12,28 @@ from pacer.abi import counters
 from pacer.attacks import formats
 from pacer.attacks.recording import urls
 from pacer.base.errors import InputError
-from support.traces import run
 from pacer.lab.tunnel import Tunnel
+from support.traces import run
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="capturing needs root")
 
 
 @pytest.fixture
 def site():
-    """Answers /N with N bytes. /fails works twice."""
+    """Answers /N with N bytes, and /N?gzip with those compressed if it may. /fails works twice."""
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
-            size = int(self.path[1:]) if self.path[1:].isdecimal() else 0
+            name, _, coding = self.path[1:].partition("?")
+            body = bytes(int(name) if name.isdecimal() else 0)
+            if coding and coding in self.headers["Accept-Encoding"]:
+                body = gzip.compress(body)
             self.send_response(404 if asked.count("/fails") > 2 else 200)
-            self.send_header("Content-Length", str(size))
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(bytes(size))
+            self.wfile.write(body)
 
         def log_message(self, *_):
             pass
@@ -126,6 +130,14 @@ def test_verify_fails_on_a_departure_that_the_audit_cannot_see(tmp_path, capsys,
         status, result, _ = verify(tmp_path, capsys, (100, 60000), *flags)
     assert (status, result["verdict"], result["passed"]) == (1, "inconclusive", False)
     assert result["departures"]["server"]["overflows"] > 0
+
+
+@needs_root
+@pytest.mark.parametrize("flags", [[], ["--accept-encoding=identity"]], ids=["stock", "plain"])
+def test_verify_asks_for_compression_as_browsers_do(tmp_path, capsys, site, flags):
+    with Tunnel(tmp_path, site, schedule=SCHEDULE.replace("40ms", "200ms")) as tunnel:
+        verify(tmp_path, capsys, ("50000?gzip", "60000?gzip"), "--repeat=1", *flags)
+        assert (tunnel.server.counters()["bytes_sent"] > 200_000) == bool(flags)
 
 
 @needs_root

@@ -17,6 +17,7 @@ def run(args: argparse.Namespace) -> int:
     options.check_audit(args)
     dataset = options.load(args)
     if len(dataset.names) < 2:
+        options.warn_of_omissions(dataset)
         raise InputError(
             f"{args.traces}: all traces have the label {dataset.names[0]!r}, and an audit compares"
             " two or more. Use a folder for each label, or name files <label>-<number>"

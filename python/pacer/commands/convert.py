@@ -22,6 +22,7 @@ def run(args: argparse.Namespace) -> int:
     if is_npz != (form == "wflib"):
         raise InputError(f"{args.out}: OUT ends in .npz for wflib, and is a folder for the others")
     dataset = options.load(args)
+    options.warn_of_omissions(dataset)
     formats.save(dataset, args.out, form)
     if form == "wflib" and dataset.has_sizes:
         print("pacer: WFlib keeps directions and times, so the sizes are left out", file=sys.stderr)

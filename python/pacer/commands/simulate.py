@@ -2,17 +2,17 @@
 
 import argparse
 import json
-from collections import Counter
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pacer.config import schedule, shape
-from pacer.base import units
 from pacer.attacks import defences, formats, options, summary
 from pacer.attacks.trace import Dataset
+from pacer.base import units
 from pacer.base.errors import EXIT_DONE, InputError
+from pacer.config import schedule, shape
 
 FORMAT = 1
 COLUMNS = ["Defence", "Setting", "Bandwidth", "Delay", "Departures", "Top-1", "Chance", "Verdict"]
@@ -42,7 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=defences.NOTES,
         help="may be repeated (default: all)",
     )
-    add("--limit", type=whole, metavar="N", help="use only N traces of each label")
     add("-o", "--out", type=Path, help="save each defence's traces, Wang style, in this new folder")
 
     add, rate = parser.add_argument_group("Pacer's settings").add_argument, units.argument(_rate)
@@ -65,21 +64,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _limited(dataset: Dataset, limit: int | None) -> Dataset:
-    seen: Counter[str] = Counter()
-    kept = []
-    for label, trace in dataset.items():
-        seen[label] += 1
-        if limit is None or seen[label] <= limit:
-            kept.append((label, trace))
-    return Dataset.of(kept)
+def _check_times(dataset: Dataset) -> None:
+    """Delay and overhead come from when packets were sent. A reply takes time, so 0 s is none."""
+    for trace, origin in zip(dataset.traces, dataset.origins, strict=True):
+        if trace.duration > 1800:
+            raise InputError(f"{origin.file}: may last 30 minutes; are its times in seconds?")
+        turns = np.count_nonzero(np.diff(np.sign(trace.sizes)))
+        if not trace.duration and (turns > 1 or not dataset.has_times):
+            raise InputError(
+                f"{origin.file}: has no times, and a defence's cost depends on them; simulate on"
+                " traces that have times. `pacer audit` needs none"
+            )
 
 
 def _measure(
     name: str, dataset: Dataset, given: defences.Parameters, args: argparse.Namespace
 ) -> dict[str, Any]:
     setting, results = defences.apply(name, dataset, given)
-    defended = Dataset([result.trace for result in results], dataset.labels, dataset.names)
+    defended = replace(dataset, traces=[result.trace for result in results])
     if args.out:
         formats.save(defended, args.out / name, "wang")
     audit = options.run_audit(defended, args, control=False).as_json()
@@ -120,13 +122,14 @@ def run(args: argparse.Namespace) -> int:
     given = defences.Parameters(
         args.cover, args.cover_up, args.burst, args.round_trip, timing, args.min_size, args.seed
     )
-    dataset = defences.with_sizes(_limited(options.load(args), args.limit))
-    if max(trace.duration for trace in dataset.traces) > 1800:
-        raise InputError(f"{args.traces}: a trace may last 30 minutes; are its times in seconds?")
+    dataset = defences.with_sizes(options.load(args))
+    options.warn_of_omissions(dataset)
+    _check_times(dataset)
     if args.out:
         formats.new_folder(args.out)
     names = dict.fromkeys(args.defence or defences.NOTES)
     rows = [_measure(name, dataset, given, args) for name in names]
     whole = {"format": FORMAT, "caveat": CAVEAT, "defences": rows}
+    whole["left_out"] = list(map(asdict, dataset.left_out.listed()))
     print(json.dumps(whole) if args.json else _text(rows))
     return EXIT_DONE

@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from pacer.abi import counters
-from pacer.runtime import instances
 from pacer.attacks import formats, options
 from pacer.attacks.audit import STATUS
 from pacer.attacks.recording import options as recording_options
@@ -18,6 +17,7 @@ from pacer.attacks.recording import session, urls
 from pacer.attacks.recording.options import host_and_port
 from pacer.attacks.recording.tap import Tap
 from pacer.base.errors import EXIT_FAILED, InputError, PacerError
+from pacer.runtime import instances
 
 # What `pacer status --json` says of each process, by where it runs and its id.
 Statuses = dict[tuple[str, int], dict[str, Any]]
