@@ -7,7 +7,8 @@
  *	%{pacer-class}n		the class that was indicated
  *
  * The class is chosen once the request's sections are merged, and before any handler runs. A
- * request that fails sooner indicates just before its error page is written.
+ * request that fails sooner indicates just before its error page is written, and one that
+ * mod_cache answers sooner just before the cached reply is.
  */
 #include <httpd.h>
 
@@ -23,6 +24,7 @@
 #include "indicate.h"
 
 #define NOTE "pacer-class"
+#define UNMERGED "pacer-unmerged"
 #define UNSET (-1)
 
 APLOG_USE_MODULE(pacer);
@@ -47,10 +49,11 @@ static int socket_of(conn_rec *connection)
 	return fd;
 }
 
-static void indicate(request_rec *r)
+/* `merged` has the request's decoded path, and the configuration of its sections. */
+static void indicate(request_rec *r, const request_rec *merged)
 {
-	const struct pacer_conf *conf = ap_get_module_config(r->per_dir_config, &pacer_module);
-	const char *path = r->uri ? r->uri : "";
+	const struct pacer_conf *conf = ap_get_module_config(merged->per_dir_config, &pacer_module);
+	const char *path = merged->uri ? merged->uri : "";
 	request_rec *first = r;
 	const char *warning;
 	uint32_t class_id;
@@ -70,10 +73,38 @@ static void indicate(request_rec *r)
 	apr_table_setn(first->notes, NOTE, apr_psprintf(first->pool, "%u", class_id));
 }
 
+static int quick_handler(request_rec *r, int lookup)
+{
+	if (!r->main && !r->prev)
+		apr_table_setn(r->notes, UNMERGED, "");
+	return DECLINED;
+}
+
+static int translate_name(request_rec *r)
+{
+	apr_table_unset(r->notes, UNMERGED);
+	return DECLINED;
+}
+
 static int header_parser(request_rec *r)
 {
-	indicate(r);
+	indicate(r, r);
 	return DECLINED;
+}
+
+/* A quick handler, such as the cache's, answers before the path is decoded or sections merged. */
+static void before_reply(request_rec *r)
+{
+	request_rec *lookup;
+
+	if (!apr_table_get(r->notes, UNMERGED) || !r->parsed_uri.path) {
+		indicate(r, r);
+		return;
+	}
+	apr_table_unset(r->notes, UNMERGED);
+	lookup = ap_sub_req_lookup_uri(r->parsed_uri.path, r, NULL);
+	indicate(r, lookup);
+	ap_destroy_sub_req(lookup);
 }
 
 static apr_status_t free_map(void *map)
@@ -134,8 +165,11 @@ static void *merge_conf(apr_pool_t *pool, void *outer, void *inner)
 
 static void register_hooks(apr_pool_t *pool)
 {
+	ap_hook_quick_handler(quick_handler, NULL, NULL, APR_HOOK_REALLY_FIRST);
+	ap_hook_translate_name(translate_name, NULL, NULL, APR_HOOK_REALLY_FIRST);
 	ap_hook_header_parser(header_parser, NULL, NULL, APR_HOOK_FIRST);
-	ap_hook_insert_error_filter(indicate, NULL, NULL, APR_HOOK_FIRST);
+	ap_hook_insert_filter(before_reply, NULL, NULL, APR_HOOK_FIRST);
+	ap_hook_insert_error_filter(before_reply, NULL, NULL, APR_HOOK_FIRST);
 }
 
 static const command_rec commands[] = {

@@ -37,11 +37,11 @@ def site(tmp_path, command):
         yield root, tmp_path / "odd; $classes"
 
 
-def indicated(web, target):
+def indicated(web, target, headers=""):
     """Send one request, and return the class that the server logs for it."""
     seen = len(web.access.read_text().splitlines())
     with servers.dial(web.http) as connection:
-        connection.sendall(f"GET {target} HTTP/1.0\r\n\r\n".encode())
+        connection.sendall(f"GET {target} HTTP/1.0\r\n{headers}\r\n".encode())
         servers.read_all(connection)
     for _ in range(3000):
         if lines := web.access.read_text().splitlines()[seen:]:
@@ -69,6 +69,33 @@ def test_a_location_can_name_its_class(server, site, tmp_path):
     }
     with server(tmp_path / "web", *site, extra[server]) as web:
         assert indicated(web, "/api/x") == 77
+
+
+def test_hits_of_apaches_quick_cache_get_their_class(site, tmp_path):
+    root, classes = site[0], sites.classes_in(site[1])
+    (root / "cache").mkdir()
+    (root / "cache").chmod(0o777)
+    modules = (
+        f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so"
+        for name in ("cache", "cache_disk", "headers")
+    )
+    extra = (
+        "\n".join(modules)
+        + f"""
+        CacheQuickHandler on
+        CacheRoot {root}/cache
+        CacheEnable disk /
+        Header set Cache-Control max-age=600
+        <Location /case>\nPacerClass 77\n</Location>
+        <Files Case>\nPacerClass 78\n</Files>
+        CustomLog "{tmp_path}/cache.log" %{{cache-hit}}e
+    """
+    )
+    expected = {"/a%20b": classes["a b"], "/case": 77, "/Case": 78}
+    with sites.apache(tmp_path / "web", *site, extra) as web:
+        for headers in "", "", "If-None-Match: *\r\n":
+            assert {target: indicated(web, target, headers) for target in expected} == expected
+    assert (tmp_path / "cache.log").read_text().split()[3:6] == ["1"] * 3
 
 
 @pytest.mark.parametrize(
