@@ -63,7 +63,7 @@ def _holds(result, needed, small):
     if needed == ANY:
         return True
     if needed == HIDDEN:
-        return result.verdict == NO_LEAK_FOUND or (small and result.verdict != LEAK)
+        return result.verdict == NO_LEAK_FOUND
     return result.verdict == LEAK and (small or result.best.score.accuracy >= needed)
 
 

@@ -25,7 +25,7 @@ def reproduce(out, *words):
 def test_pages(tmp_path):
     results = reproduce(tmp_path, "pages")
     assert results["pages-unshaped"]["verdict"] == "leak"
-    assert results["pages-pacer"]["verdict"] != "leak"
+    assert results["pages-pacer"]["verdict"] == "no-leak-found"
 
 
 def test_videos_on_the_path_and_from_next_door(tmp_path):
@@ -33,7 +33,7 @@ def test_videos_on_the_path_and_from_next_door(tmp_path):
     results = reproduce(tmp_path, "videos", "neighbour", "--data", data)
     for attack in "videos", "neighbour":
         assert results[f"{attack}-unshaped"]["verdict"] == "leak"
-        assert results[f"{attack}-pacer"]["verdict"] != "leak"
+        assert results[f"{attack}-pacer"]["verdict"] == "no-leak-found"
 
 
 def test_only_masked_batches_gather_at_the_boundary(tmp_path):

@@ -1,29 +1,29 @@
-"""Follows the tenant's guide. Its commands are read from the page, so the two can't drift."""
+"""Follows the tenant's guide. Its commands are read from the page, so the two can't drift.
+
+Real servers and clients run through live tunnels, which gives the bytes of each request and reply.
+The simulator then gives the exact shape of those bytes under the guide's settings.
+"""
 
 import base64
 import hashlib
-import itertools
 import os
 import shlex
-import shutil
 import subprocess
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from pacer import abi
+from pacer.attacks.defences import engine
+from pacer.attacks.defences.engine import Op, Turn
+from pacer.base import units
+from pacer.config import schedule, shape
 from pacer.lab import servers, sites
 from pacer.lab.tunnel import CALM, Tunnel
 
 GUIDE = Path(__file__).parents[2] / "Documentation/tenant-guide.md"
 ROOT = servers.PYTHON_DOCS
 LINUX_DOCS = Path("/usr/share/doc/linux-doc-6.1/html")
-ATTEMPTS = 6
-# Keep-alives would add cells at times that have nothing to do with a page.
-QUIET = ["--keepalive", "600s", "--timeout", "1800s"]
+ROUND_TRIP = 20 * units.MS
 
 
 def guide(*marks):
@@ -38,42 +38,28 @@ def after_key(words):
     return words[words.index("--key") + 2 :]
 
 
-def retransmissions(tunnel):
-    return np.array([end.counters()["retransmissions"] for end in (tunnel.server, tunnel.client)])
-
-
-def full_cells(tunnel, start):
-    return [p for p in tunnel.relay.between(start, time.time()) if p.size == abi.CELL_STOCK]
-
-
-def shape_of_fetch(tunnel, web, name):
-    """The runs of full cells, by direction, that carry one request and its reply."""
-    with sites.client(tunnel.port, web.cert) as get:
-        start = time.time()
-        assert get(name) == (ROOT / name).read_bytes()
-        runs = itertools.groupby(cell.upward for cell in full_cells(tunnel, start))
-        shape = tuple((upward, len(list(run))) for upward, run in runs)
-    tunnel.client.wait(lambda: closed(tunnel), "close its flow")
-    return shape
-
-
 def closed(tunnel):
     counts = [end.counters() for end in (tunnel.server, tunnel.client)]
     return all(count["flows_opened"] == count["flows_closed"] for count in counts)
 
 
-def one_shape(tunnel, observe, pages):
-    """Return the shape that all pages have in one round, or None.
+def fetch(tunnel, web, names):
+    """For each page, the bytes of the stream that asked for it and that carried it."""
+    turns = {}
+    with sites.client(tunnel.port, web.cert) as get:
+        get(names[0])  # the handshake and its tickets
+        for name in names:
+            before = tunnel.server.counters()
+            assert get(name) == (ROOT / name).read_bytes()
+            after = tunnel.server.counters()
+            sizes = (after[count] - before[count] for count in ("bytes_received", "bytes_sent"))
+            turns[name] = Turn(0, *sizes)
+    tunnel.client.wait(lambda: closed(tunnel), "close its flow")
+    return turns
 
-    A stall of this machine adds cells, which is why there are several rounds. A difference that
-    comes from the pages is there in every round.
-    """
-    for _ in range(ATTEMPTS):
-        shapes = {observe(page) for page in pages}
-        if len(shapes) == 1:
-            return shapes.pop()
-        print(shapes, tunnel.server.departures(), tunnel.client.departures())
-    return None
+
+def seen(result):
+    return result.trace.times.tobytes(), result.trace.sizes.tobytes()
 
 
 @pytest.mark.parametrize("server", [sites.nginx, sites.apache])
@@ -84,37 +70,47 @@ def test_learn_profile_enforce(server, tmp_path, command, monkeypatch):
     members = {}
     for name in sorted(classes, key=lambda name: (ROOT / name).stat().st_size):
         members.setdefault(classes[name], []).append(name)
+    pages = sorted(n for n in members if all(name.endswith(".html") for name in members[n]))
     # The smallest and largest pages of two classes, where that is a difference of many cells.
-    pairs = [(members[n][0], members[n][-1]) for n in sorted(members)[-4:-2]]
+    pairs = [(members[n][0], members[n][-1]) for n in pages[-4:-2]]
 
     with server(tmp_path / "web", ROOT, tmp_path / "classes") as web:
         learn, logging = after_key(guide("--learn")), after_key(guide("connect", "--log"))
-        with Tunnel(tmp_path, web.https, *learn, client_flags=logging, relay=True) as tunnel:
-            with sites.client(tunnel.port, web.cert) as get:
-                for names in members.values():
-                    get(names[-1])
-            tunnel.client.wait(lambda: closed(tunnel), "close its flow")
-            # Learn mode hides nothing, which shows that this test can see a leak.
-            small, large = members[min(members)][0], members[max(members)][-1]
-            cells = [sum(n for _, n in shape_of_fetch(tunnel, web, x)) for x in (small, large)]
-            assert cells[0] < cells[1]
+        with Tunnel(tmp_path, web.https, *learn, client_flags=logging) as tunnel:
+            fetch(tunnel, web, [names[-1] for names in members.values()])
         assert Path("events.log").stat().st_mode & 0o777 == 0o600
 
-        assert "held-out" in command(*guide("profile"), "--slack", "60ms")
+        assert "held-out" in command(*guide("profile"))
         command(*guide("check"))
-        enforce = after_key(guide("--schedules"))
-        with Tunnel(tmp_path, web.https, *enforce, client_flags=QUIET, relay=True) as tunnel:
-
-            def observe(name):
-                return shape_of_fetch(tunnel, web, name)
-
-            shapes = [one_shape(tunnel, observe, pair) for pair in pairs]
-            assert None not in shapes
-            assert shapes[0] != shapes[1]
+        with Tunnel(tmp_path, web.https, *after_key(guide("--schedules"))) as tunnel:
+            turns = fetch(tunnel, web, pairs[0])
             command(*guide("--update"))
             command(*guide("reload"), tunnel.server.pid)
             assert sites.classes_in(tmp_path / "classes") == classes
-            assert one_shape(tunnel, observe, pairs[0])
+            turns |= fetch(tunnel, web, pairs[1])
+            counts = tunnel.server.counters()
+    assert counts["indicators"] + counts["late_indicators"] >= len(turns)
+    assert not counts["unknown_classes"]
+    indicated = list(map(int, web.access.read_text().split()[-6:]))
+    assert indicated == [classes[first] for first, _ in pairs for _ in range(3)]
+
+    site = schedule.load(tmp_path / "classes/site.toml")
+    largest = max(each.cells for each in site.classes.values())
+    simulated = engine.Tunnel(shape.Exchanges(site), ROUND_TRIP, largest)
+
+    def observe(name, class_id):
+        # The first exchange stands for the handshake.
+        visit = [Turn(0, 500, 2000), turns[name]]
+        return engine.exchanges(simulated, visit, [0, class_id])
+
+    for small, large in pairs:
+        assert turns[small].reply + 5000 < turns[large].reply
+        results = [observe(name, classes[name]) for name in (small, large)]
+        assert seen(results[0]) == seen(results[1])
+        assert not any(result.departures for result in results)
+    # In a class that is too small for one of them, two pages do show.
+    (fits, _), (_, overflows) = pairs
+    assert seen(observe(fits, classes[fits])) != seen(observe(overflows, classes[fits]))
 
 
 def chromium(folder, proxy, cert, url):
@@ -130,7 +126,6 @@ def chromium(folder, proxy, cert, url):
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         f"--ignore-certificate-errors-spki-list={base64.b64encode(pin).decode()}",
     ]
-    shutil.rmtree(folder, ignore_errors=True)
     done = subprocess.run(["chromium", *flags, url], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -140,50 +135,46 @@ def chromium(folder, proxy, cert, url):
 BROWSED = {"process/howto.html": "socks5", "userspace-api/media/v4l/dev-subdev.html": "http"}
 
 
-@contextmanager
-def browser(folder, step):
-    """Yields the tunnel, and a function that loads a page and counts the cells down and up."""
-    flags = [word.replace("www.example.org", servers.HOST_NAME) for word in guide("--burst")]
-    flags = [*after_key(flags), "--burst", step, *CALM]
-    log, images = folder / "requests.log", {}
-    proxy = ["--proxy", "127.0.0.1:0", *QUIET, *CALM]
+def browse(folder, flags):
+    """For each page, the bytes of each request and reply that a browser made through the proxy."""
+    log, loads = folder / "requests.log", []
+    logging = {
+        "http_block": 'log_format sizes "$request_length $bytes_sent $uri";',
+        "server": f'access_log "{log}" sizes;',
+    }
+    proxy = ["--proxy", "127.0.0.1:0", *CALM]
     with (
-        servers.nginx(folder / "web", LINUX_DOCS, server=f'access_log "{log}";') as web,
-        Tunnel(folder, web.https, *flags, client_flags=proxy, relay=True) as tunnel,
+        servers.nginx(folder / "web", LINUX_DOCS, **logging) as web,
+        Tunnel(folder, web.https, *flags, *CALM, client_flags=proxy) as tunnel,
     ):
-
-        def wait_for_silence():
-            tunnel.client.wait(
-                lambda: not full_cells(tunnel, time.time() - 1), "end its burst", 200
-            )
-
-        def observe(page):
-            log.write_text("")
-            address = tunnel.client.status()["tunnels"][0]["proxy"]
-            url = f"https://{servers.HOST_NAME}/{page}"
-            start, resent = time.time(), retransmissions(tunnel)
-            dom = chromium(folder / "chromium", f"{BROWSED[page]}://{address}", web.cert, url)
-            assert "The Linux Kernel" in dom
-            images[page] = log.read_text().count("GET /_images/")
-            wait_for_silence()
-            upward = [cell.upward for cell in full_cells(tunnel, start)]
-            cells = [upward.count(False), upward.count(True)] - (retransmissions(tunnel) - resent)
-            return tuple(cells.tolist())
-
         tunnel.client.wait(lambda: tunnel.client.status()["tunnels"][0]["names"], "learn the names")
-        wait_for_silence()
-        yield tunnel, observe
-        assert len(set(images.values())) == 2, images
+        address = tunnel.client.status()["tunnels"][0]["proxy"]
+        for page, protocol in BROWSED.items():
+            log.write_text("")
+            url = f"https://{servers.HOST_NAME}/{page}"
+            dom = chromium(folder / protocol, f"{protocol}://{address}", web.cert, url)
+            assert "The Linux Kernel" in dom
+            loads.append([line.split() for line in log.read_text().splitlines()])
+        assert tunnel.server.counters()["bursts"]
+    images = [sum("/_images/" in path for *_, path in load) for load in loads]
+    assert images[0] < images[1]
+    return [[(int(request), int(reply)) for request, reply, _ in load] for load in loads]
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(600)
 def test_a_browser_under_burst_cover(tmp_path):
-    # A longer step than the guide's, for a browser that shares its CPU.
-    with browser(tmp_path, "6s") as (tunnel, observe):
-        assert one_shape(tunnel, observe, BROWSED)
+    words = [word.replace("www.example.org", servers.HOST_NAME) for word in guide("--burst")]
+    loads = browse(tmp_path, after_key(words))
+    down, up, step = (words[words.index(flag) + 1] for flag in ("--cover", "--cover-up", "--burst"))
 
+    def observe(load, step):
+        cover = shape.Cover(units.parse_rate(down), units.parse_rate(up), shape.parse_burst(step))
+        client = [each for ask, reply in load for each in ((Op.WRITE, ask), (Op.READ, reply))]
+        server = [each for ask, reply in load for each in ((Op.READ, ask), (Op.WRITE, reply))]
+        return engine.Tunnel(cover, ROUND_TRIP).run(client, server)
 
-def test_a_step_that_is_too_short_shows_the_page(tmp_path):
-    with browser(tmp_path, "20ms") as (tunnel, observe):
-        assert any(len(set(map(observe, BROWSED))) == 2 for _ in range(ATTEMPTS))
-        assert tunnel.client.departures()["renewed_bursts"]
+    first, second = (observe(load, step) for load in loads)
+    assert seen(first) == seen(second) and not first.departures
+    # A step that is too short shows the page, and that is counted.
+    first, second = (observe(load, "20ms") for load in loads)
+    assert len(first.trace) != len(second.trace) and first.departures

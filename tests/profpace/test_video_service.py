@@ -1,54 +1,65 @@
-"""Plays videos of real segment sizes through tunnels."""
+"""Plays videos of real segment sizes. Live tunnels deliver them, and the simulator times them."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
+from pacer.attacks.defences import engine
+from pacer.base.units import MS
+from pacer.config import schedule, shape
 from pacer.lab import player, video
 from pacer.lab.data import data_path
 
 
-def test_the_player_sees_a_stall():
-    def fetch(name):
-        time.sleep(0.3 if name == 8 else 0)
+class Clock:
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.fixture
+def classes(tmp_path, command):
+    """Of the first twelve segments of sixteen videos: enough for a player's buffer to fill."""
+    header, *rows = data_path("videos/longenough.csv").read_text().splitlines()
+    rows = [row for row in rows if int(row.split(",")[0]) < 16 and int(row.split(",")[2]) < 12]
+    (source := tmp_path / "videos.csv").write_text("\n".join([header, *rows]))
+    command("cluster", source, "--min-size", 8, "--base", "video", "-o", tmp_path / "classes")
+    return tmp_path / "classes"
+
+
+@pytest.mark.parametrize(("slower", "stalls"), [(1, False), (4, True)], ids=["stock", "too slow"])
+def test_the_schedule_keeps_a_player_fed(classes, monkeypatch, slower, stalls):
+    site = schedule.load(classes / "site.toml")
+    paced = {n: replace(c, spacing_ns=c.spacing_ns * slower) for n, c in site.classes.items()}
+    largest = max(each.cells for each in paced.values())
+    tunnel = engine.Tunnel(shape.Exchanges(replace(site, classes=paced)), 40 * MS, largest)
+    monkeypatch.setattr(player, "time", clock := Clock())
+
+    def fetch(row):
+        visit = [engine.Turn(0, 500, 2000), engine.Turn(0, 200, int(row["bytes"]) + 300)]
+        result = engine.exchanges(tunnel, visit, [0, int(row["class"])])
+        assert not result.departures
+        clock.sleep(result.finished)
         return b""
 
-    assert player.play(fetch, range(10), 0.01).stalls
+    playback = player.play(fetch, video.playlist(classes, "00", "4000k"), video.SEGMENT_SECONDS)
+    assert bool(playback.stalls) == stalls
 
 
-@pytest.mark.parametrize("two_tier", [False, True], ids=["disk", "memcached"])
-def test_videos_play_with_no_stall(tmp_path, command, two_tier):
-    # Ten segments of sixteen videos: enough for the buffer to fill, and then to wait for room.
-    header, *rows = data_path("videos/longenough.csv").read_text().splitlines()
-    rows = [row for row in rows if int(row.split(",")[0]) < 16 and int(row.split(",")[2]) < 10]
-    source, classes = tmp_path / "videos.csv", tmp_path / "classes"
-    source.write_text("\n".join([header, *rows]))
-    command("cluster", source, "--min-size", 8, "--base", "video", "-o", classes)
-    viewers = {
-        None: video.playlist(classes, "00", "1000k"),
-        10e6: video.playlist(classes, "01", "1000k"),
-    }
-
-    def view(link_rate):
-        folder = tmp_path / f"viewer-{link_rate}"
-        folder.mkdir()
-        with video.delivery(folder, web, classes / "site.toml", link_rate) as (server, port):
-            return video.watch(port, web, viewers[link_rate]), server.counters()
-
+@pytest.mark.parametrize(
+    ("two_tier", "link_rate"), [(False, 10e6), (True, None)], ids=["disk", "memcached"]
+)
+def test_segments_arrive_whole_and_indicated(tmp_path, classes, two_tier, link_rate):
+    segments = video.playlist(classes, "00", "1000k")[:4]
     with (
-        video.service(tmp_path / "www", classes, sum(viewers.values(), []), two_tier) as web,
-        ThreadPoolExecutor() as pool,
+        video.service(tmp_path / "www", classes, segments, two_tier) as web,
+        video.delivery(tmp_path, web, classes / "site.toml", link_rate) as (server, port),
     ):
-        for segments, (playback, counters) in zip(
-            viewers.values(), pool.map(view, viewers), strict=True
-        ):
-            assert playback.sizes == [int(row["bytes"]) for row in segments]
-            assert counters["indicators"] > 0 == counters["unknown_classes"]
-            late = counters["late_batches"] / counters["batches"]
-            print(f"{playback}; {late:.0%} of batches were late")
-            if playback.stalls and late > 0.25:
-                pytest.skip(
-                    f"this machine is too busy to keep time: {late:.0%} of batches were late"
-                )
-            assert not playback.stalls
+        assert video.watch(port, web, segments).sizes == [int(row["bytes"]) for row in segments]
+        counters = server.counters()
+    assert counters["indicators"] + counters["late_indicators"] >= len(segments)
+    assert not counters["unknown_classes"]
