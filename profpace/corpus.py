@@ -35,6 +35,13 @@ class Names:
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(batch.split("\0") for batch in self._batches)
 
+    def first(self, pattern: re.Pattern[str]) -> str | None:
+        """The first name with a match. In the text that is searched, each ends at a null."""
+        for batch in self._batches:
+            if match := pattern.search(batch):
+                return batch[batch.rfind("\0", 0, match.start()) + 1 :].partition("\0")[0]
+        return None
+
     def beside(self, values: Ints) -> Iterator[tuple[list[str], list[int]]]:
         """Yield each batch of names with its share of `values`."""
         start = 0

@@ -1,62 +1,72 @@
-"""Reads a folder of DASH videos, one manifest (.mpd) each, into a library."""
+"""Reads DASH videos, one manifest (.mpd) each."""
 
 import itertools
 import os
-import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from pacer.base.errors import InputError
 
 from .corpus import Serving
-from .library import Library, Segment
+from .library import Library
+from .manifests import (
+    INITIALIZATION,
+    MANIFEST,
+    MAX_MANIFEST_BYTES,
+    OWN_FILES,
+    File,
+    library,
+    resolve,
+)
+from .manifests import PADDING_NAME as PADDING_NAME
 
-# Media segments count from 1, whatever their files are called.
-MANIFEST = ("manifest", 0)
-INITIALIZATION = 0
-PADDING_NAME = "{video}.pad/{rendition}/{segment}"
-MAX_MANIFEST_BYTES = 16 << 20
+# A template may name files without end. The search stops when so many in a row are missing.
+LONGEST_GAP = 300
+_DURATION = re.compile(r"P(?:0Y)?(?:0M)?(?:(\d+)D)?T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
+_NOT_PLAYED = re.compile(r"\b(text|image|ttml|stpp|wvtt)\b")
 
 
 def from_folder(folder: Path, manifests: list[str], serving: Serving) -> Library:
-    segments: list[Segment] = []
+    return library(folder, videos(folder, manifests), serving)
+
+
+def videos(folder: Path, manifests: list[str]) -> Iterator[tuple[str, list[File]]]:
+    """Yield each video's name and its files."""
     for video in manifests:
         try:
-            segments += _video(folder, video, serving)
+            yield video, list(_video(folder, video))
         except (ElementTree.ParseError, ValueError) as error:
             raise InputError(f"{folder / video}: {error}") from None
         except KeyError as error:
             raise InputError(f"{folder / video}: the attribute {error} is missing") from None
         except OSError as error:
             raise InputError(f"{folder / video}: {error.strerror}") from None
-    for name, count in Counter(segment.name for segment in segments).most_common(1):
-        if count > 1:
-            raise InputError(
-                f"{folder / name}: used {count} times, but a URL has one class; "
-                "give each video and rendition its own copy"
-            )
-    return Library.of(segments, PADDING_NAME)
 
 
-def _video(folder: Path, video: str, serving: Serving) -> Iterator[Segment]:
+def _video(folder: Path, video: str) -> Iterator[File]:
     if (folder / video).stat().st_size > MAX_MANIFEST_BYTES:
         raise ValueError(f"a manifest may have {MAX_MANIFEST_BYTES >> 20} MiB at most")
     root = ElementTree.parse(folder / video).getroot()
     periods = root.findall("{*}Period")
     if len(periods) != 1 or root.get("type") == "dynamic":
         raise ValueError("expected a static manifest with one Period; else list sizes in a CSV")
-    yield Segment(video, *MANIFEST, serving.size(folder / video, video), video)
+    yield File(*MANIFEST, video)
     for group in periods[0].iterfind("{*}AdaptationSet"):
         for rendition in group.iterfind("{*}Representation"):
-            levels = [root, periods[0], group, rendition]
-            for number, name in _Rendition(folder, video, levels).files():
-                size = serving.size(folder / name, name)
-                yield Segment(video, rendition.attrib["id"], number, size, name)
+            # Subtitles and thumbnails are often one small file, and may be on another host.
+            described = (group.attrib | rendition.attrib).get
+            words = " ".join(described(key, "") for key in ("contentType", "mimeType", "codecs"))
+            aside = bool(_NOT_PLAYED.search(words))
+            if aside and urlsplit(rendition.findtext("{*}BaseURL", "").strip()).netloc:
+                continue
+            for number, name in _Rendition(
+                folder, video, [root, periods[0], group, rendition]
+            ).files(aside):
+                yield File(rendition.attrib["id"], number, name)
 
 
 class _Rendition:
@@ -74,23 +84,19 @@ class _Rendition:
         return [child for child in found if child is not None]
 
     def _resolve(self, url: str) -> str:
-        path = unquote(urlsplit(url).path)
-        name = posixpath.normpath(posixpath.join(posixpath.dirname(self.base), path))
-        if urlsplit(url).netloc or name.startswith("/") or name.split("/")[0] == "..":
-            raise ValueError(f"{url!r} is not in the folder; use relative URLs")
-        return f"{name}/" if path.endswith("/") else name
+        return resolve(self.base, url)
 
-    def files(self) -> list[tuple[int, str]]:
+    def files(self, may_be_whole: bool) -> list[tuple[int, str]]:
         if self._children("SegmentTemplate"):
             first, media = self._from_template()
         elif self._children("SegmentList"):
             first, media = self._from_list()
         else:
-            first, media = None, []
-        if not media:
+            first, media = None, [self.base] if may_be_whole and self._children("BaseURL") else []
+        if not (may_be_whole and media or any(os.path.isfile(self.folder / n) for n in media)):
             raise ValueError(
                 f"found no segment files for rendition {self.levels[-1].attrib['id']!r}; "
-                "package each segment as its own file, since a URL has one class"
+                + OWN_FILES
             )
         start = [(INITIALIZATION, self._resolve(first))] if first else []
         return start + list(enumerate(media, 1))
@@ -108,16 +114,31 @@ class _Rendition:
         if not re.search(r"\$(Number|Time)", template["media"]):
             raise ValueError("the media template needs $Number$ or $Time$")
         timelines = self._children("SegmentTemplate/SegmentTimeline")
+        if not timelines and int(template["duration"]) <= 0:
+            raise ValueError("the template's segments have no duration")
         times = (
             _times(timelines[-1]) if timelines else itertools.count(0, int(template["duration"]))
         )
-        media = []
+        media: list[str] = []
+        found = 0
         for number, time in enumerate(times, int(template.get("startNumber", 1))):
-            name = self._resolve(self._expand(template["media"], Number=number, Time=time))
-            if not os.path.isfile(self.folder / name):
+            media.append(self._resolve(self._expand(template["media"], Number=number, Time=time)))
+            if os.path.isfile(self.folder / media[-1]):
+                found = len(media)
+            elif len(media) - found > LONGEST_GAP:
+                promised = 0 if timelines else self._whole_segments(template)
+                del media[max(found, promised) :]
                 break
-            media.append(name)
         return self._expand(template.get("initialization", "")), media
+
+    def _whole_segments(self, template: dict[str, str]) -> int:
+        """As many as the video's stated length has room for, or 0."""
+        stated = _DURATION.fullmatch(self.levels[0].get("mediaPresentationDuration", ""))
+        if not stated:
+            return 0
+        units = zip(stated.groups(0), (86400, 3600, 60, 1), strict=True)
+        seconds = sum(float(count) * unit for count, unit in units)
+        return int(seconds * int(template.get("timescale", 1)) / int(template["duration"]))
 
     def _expand(self, template: str, **values: int) -> str:
         attributes = self.levels[-1].attrib

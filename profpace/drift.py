@@ -6,6 +6,7 @@ import numpy as np
 
 from pacer.config.schedule import Schedule
 
+from . import kinds
 from .corpus import Documents, Names
 from .library import Library
 from .plan import FIRST_CLASS, Plan
@@ -21,7 +22,9 @@ class Drift:
     unlisted: list[str]  # New, but hidden by the largest class.
 
 
-def find(content: Documents | Library, plan: Plan, min_size: int, site: Schedule) -> Drift:
+def find(
+    content: Documents | Library, plan: Plan, min_size: int, site: Schedule, mix_kinds: bool = True
+) -> Drift:
     if isinstance(content, Library):
         names = Names(list(content.names.values()))
         sizes = np.array([content.sizes[place] for place in content.names], np.int64)
@@ -53,4 +56,14 @@ def find(content: Documents | Library, plan: Plan, min_size: int, site: Schedule
         for group, count in enumerate(np.bincount(groups[groups != NEW]).tolist())
         if 0 < count < min_size
     ]
+    if not (mix_kinds or shrunken or isinstance(content, Library)):
+        like = kinds.of(names)
+        for kind, word in enumerate(kinds.KINDS):
+            members = np.bincount(labels[(like == kind) & (labels != NEW)])
+            needed = min(min_size, int(members.sum()))
+            shrunken += [
+                f"class {label + first} is down to {count} of the {needed} {word} that it needs"
+                for label, count in enumerate(members.tolist())
+                if 0 < count < needed
+            ]
     return Drift(len(sizes), outgrown, shrunken, unlisted)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
+from pacer.base.units import US
 from pacer.config import schedule
 from pacer.config.schedule import Class, Schedule, Timing
-from pacer.base.units import US
 
 from .arrays import Ints
 from .samples import NEVER, Flags, Samples
@@ -56,6 +57,7 @@ class Prediction:
     late_indicators: float
     overflows: float  # Late writes too.
     misses: float  # Either.
+    misses_at_most: float = 1.0  # With 95% confidence.
 
 
 def groups(samples: Samples) -> Ints:
@@ -189,6 +191,7 @@ def predict(samples: Samples, chosen: Flags, site: Schedule, slack_ns: int) -> P
     busy = (request_cells - 1) * request_spacing + delay + (cells - 1) * spacing
     latency = ((busy // site.grid_ns + 2) * site.grid_ns)[chosen]
     carried = int(cells[chosen].sum()) * schedule.payload_bytes(site.cell)
+    missed, met = int((late | overflow)[chosen].sum()), int((~(late | overflow))[chosen].sum())
     return Prediction(
         exchanges=int(chosen.sum()),
         padding=carried / max(int(exchanges.reply_bytes[chosen].sum()), 1) - 1,
@@ -196,5 +199,6 @@ def predict(samples: Samples, chosen: Flags, site: Schedule, slack_ns: int) -> P
         p99_ns=int(np.percentile(latency, 99, method="higher")),
         late_indicators=float(late[chosen].mean()),
         overflows=float(overflow[chosen].mean()),
-        misses=float((late | overflow)[chosen].mean()),
+        misses=missed / (missed + met),
+        misses_at_most=float(special.betaincinv(missed + 1, met, 0.95)) if met else 1.0,
     )

@@ -1,7 +1,9 @@
 """A video library: the size of each segment of each rendition of each video."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +36,31 @@ def segment_name(pattern: str, video: str, rendition: str, number: int) -> str:
         raise InputError(f"--segment-name {pattern!r}: write it like {SEGMENT_NAME}") from None
 
 
+def _uneven(segments: list[Segment], videos: int) -> Iterator[str]:
+    """A player that fetches a rendition rules out each video that lacks it."""
+    users = Counter(rendition for _, rendition in {segment[:2] for segment in segments})
+    spellings: dict[str, list[str]] = {}
+    for rendition in sorted(users):
+        plain = re.sub(r"[\W_]|(?<=\d)\s*(p|k|kbps|kbit)$|^0+", "", rendition.lower())
+        spellings.setdefault(plain, []).append(rendition)
+    rare = []
+    for alike in spellings.values():
+        if len(alike) > 1 and min(users[rendition] for rendition in alike) < videos:
+            listed = " and ".join(f"{each!r} ({users[each]:,} videos)" for each in alike)
+            yield (
+                f"the renditions {listed} look like one that is spelled two ways. They get"
+                " separate classes, which tell those videos apart; spell them alike"
+            )
+        else:
+            rare += [rendition for rendition in alike if users[rendition] < videos]
+    if rare:
+        listed = ", ".join(f"{each!r} is in {users[each]:,}" for each in rare[:5])
+        yield (
+            f"{len(rare):,} renditions are not in all {videos:,} videos: {listed}. Fetching one"
+            " rules out the other videos; give all the same renditions, spelled alike"
+        )
+
+
 @dataclass(frozen=True)
 class Library:
     videos: list[str]
@@ -41,6 +68,7 @@ class Library:
     sizes: Ints  # A row for each video, with 0 where it has no such segment.
     names: dict[tuple[int, int], str]  # By row and column.
     pattern: str  # Names the segments that only pad a video's length.
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, segments: Iterable[Segment], pattern: str) -> "Library":
@@ -60,7 +88,7 @@ class Library:
             place = row_of[segment.video], column_of[segment.rendition, segment.number]
             sizes[place] = max(segment.size, 1)
             names[place] = segment.name
-        return cls(videos, columns, sizes, names, pattern)
+        return cls(videos, columns, sizes, names, pattern, list(_uneven(listed, len(videos))))
 
     def lengths(self) -> Ints:
         """Return the number of each video's last segment."""

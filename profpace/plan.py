@@ -1,11 +1,12 @@
 """A plan gives every URL of a site its class, and every class the most bytes that it holds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from . import documents, update, videos
+from . import documents, kinds, update, videos
 from .arrays import Ints
 from .corpus import Documents, Names
 from .library import Library
@@ -36,6 +37,10 @@ class Plan:
     limits: Ints  # By label. A label that has no name is unused.
     segments: list[Placed]  # Empty for documents.
 
+    @cached_property
+    def kinds(self) -> Ints:
+        return kinds.of(self.names)
+
     def used(self) -> Ints:
         return np.flatnonzero(np.bincount(self.labels))
 
@@ -54,17 +59,25 @@ class Plan:
 
 
 def for_documents(corpus: Documents, settings: Settings, old: Plan | None) -> tuple[Plan, Outcome]:
-    sizes = corpus.sizes
+    sizes, bounds = corpus.sizes, (settings.min_size, settings.max_classes)
+    like = np.zeros(len(sizes), np.int8) if settings.mix_kinds else kinds.of(corpus.names)
     if old:
-        before = old.labels_of(corpus.names)
-        labels = update.update_documents(
-            sizes, before, old.limits, settings.min_size, settings.max_classes
-        )
+        labels = kinds.updated(sizes, like, old.labels_of(corpus.names), old.limits, *bounds)
     else:
-        labels = documents.cluster(sizes, settings.min_size, settings.max_classes)
-    limits = documents.ceilings(sizes, labels)
-    outcome = Outcome.of(np.bincount(labels), documents.padding(sizes, limits[labels]))
-    return Plan(corpus.names, labels, limits, []), outcome
+        labels = kinds.cluster(sizes, like, *bounds)
+    made = Plan(corpus.names, labels, documents.ceilings(sizes, labels), [])
+    return made, outcome(corpus, made, made.limits)
+
+
+def outcome(content: Documents | Library, plan: Plan, sent: Ints) -> Outcome:
+    """`sent` has the bytes that a reply is padded to, by label."""
+    padded = sent[plan.labels]
+    if isinstance(content, Documents):
+        return Outcome.of(np.bincount(plan.labels), documents.padding(content.sizes, padded))
+    row_of = {video: row for row, video in enumerate(content.videos)}
+    totals = np.bincount([row_of[row.video] for row in plan.segments], padded).astype(np.int64)
+    members = np.bincount(plan.clusters_of(content))
+    return Outcome.of(members, documents.padding(content.sizes.sum(axis=1), totals))
 
 
 def for_videos(
@@ -92,10 +105,9 @@ def for_videos(
         for row, cluster in enumerate(clusters.tolist())
         for column in np.flatnonzero(ceilings[cluster]).tolist()
     ]
-    padded = np.where(ceilings > 0, limits[table], 0).sum(axis=1)[clusters]
-    outcome = Outcome.of(np.bincount(clusters), documents.padding(sizes.sum(axis=1), padded))
     labels = np.array([segment.label for segment in segments], np.int64)
-    return Plan(Names([segment.name for segment in segments]), labels, limits, segments), outcome
+    made = Plan(Names([segment.name for segment in segments]), labels, limits, segments)
+    return made, outcome(library, made, limits)
 
 
 def _label_ceilings(library: Library, ceilings: Ints, max_classes: int, old: Plan | None) -> Ints:

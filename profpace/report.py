@@ -1,13 +1,15 @@
 """The report of `pacer cluster`: one HTML page that needs no script and no other file."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 
+from . import anonymity
 from .tradeoff import Outcome, Tradeoff
 
 WIDTH, HEIGHT = 820, 420
 LEFT, RIGHT, TOP, BOTTOM = 76, 24, 14, 52
+SHOWN_GROUPS = 100
 LEAST_PADDING = 1e-4  # A logarithmic axis has no zero, so anything less is drawn here.
 CURVE_COLOURS = ("#0b62a4", "#7a5195")
 ROUNDING_COLOURS = ("#c2410c", "#3f7d20")
@@ -120,7 +122,32 @@ def summary(objects: int, noun: str, chosen: Outcome) -> str:
     )
 
 
-def render(source: str, objects: int, noun: str, chosen: Outcome, tradeoff: Tradeoff) -> str:
+def _crowds(crowds: list[anonymity.Crowd]) -> str:
+    if not crowds:
+        return ""
+    rows = "".join(
+        f"<tr><td>{c.group}</td><td>{c.kind}</td><td>{c.members:,}</td><td>{c.visits:,}</td>"
+        f"<td>{c.effective_size:,.10g}</td></tr>"
+        for c in sorted(crowds, key=lambda crowd: crowd.effective_size)[:SHOWN_GROUPS]
+    )
+    return f"""<h2>Effective sizes</h2>
+<p>An observer who knows a reply's class and kind guesses the member that is fetched most.
+If she is right once in N, the effective size is N. {anonymity.summary(crowds)}
+These are the smallest; groups.csv has them all.</p>
+<div class="scroll"><table>
+<tr><th>Group</th><th>Kind</th><th>Members</th><th>Visits</th><th>Effective size</th></tr>
+{rows}</table></div>"""
+
+
+def render(
+    source: str,
+    objects: int,
+    noun: str,
+    chosen: Outcome,
+    tradeoff: Tradeoff,
+    crowds: Sequence[anonymity.Crowd] = (),
+    warnings: Sequence[str] = (),
+) -> str:
     curves = "".join(
         f"<h2>{escape(label)}, at each class size</h2>"
         + _table("--min-size", {f"{min_size:,}": outcome for min_size, outcome in curve.items()})
@@ -135,6 +162,7 @@ def render(source: str, objects: int, noun: str, chosen: Outcome, tradeoff: Trad
 <h1>Classes for {escape(source)}</h1>
 <p>{summary(objects, noun, chosen)}
 An observer learns the class of each reply, but not which member was sent.</p>
+{"".join(f'<p class="exposed">Warning: {escape(each)}.</p>' for each in warnings)}
 <h2>Padding against class size</h2>
 {_plot(objects, chosen, tradeoff)}
 <p class="note">Solid lines and dots show the mean over all {noun}, and dashed lines the worst one.
@@ -143,6 +171,7 @@ The lines assume that the tunnel can hold any number of classes.</p>
 <h2>Beside rounding</h2>
 <p>An object that is left alone in a class is given away by its size.</p>
 {_table("Method", {"These classes": chosen, **tradeoff.roundings})}
+{_crowds(list(crowds))}
 {curves}
 </html>
 """

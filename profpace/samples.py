@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from pacer import abi
 from pacer.abi import eventlog
-from pacer.config import DIRECTORY_SERVICE
-from pacer.base.errors import InputError
 from pacer.abi.eventlog import Kind
+from pacer.base.errors import InputError
+from pacer.config import DIRECTORY_SERVICE
 
 from .arrays import Ints
 
@@ -52,12 +52,13 @@ class Samples:
     dropped: int  # Events that a log had no room for.
     covered: int  # Events of a server under cover, where there is nothing to fit.
     cell: int  # The last run's cell size.
+    cut: int = 0  # Exchanges that a server reset or refused, which are left out.
 
 
 def read(paths: Sequence[Path], think_ns: int) -> Samples:
     """A pause of more than `think_ns` is a choice, such as a click or a time-out, not a delay."""
     exchanges, writes, reactions = [], [], []
-    count = dropped = covered = cell = 0
+    count = dropped = covered = cell = cut = 0
     for events in _runs(paths):
         dropped += int(events["value"][events["kind"] == Kind.DROPPED].sum())
         if len(events) and events["kind"][0] == Kind.START:
@@ -67,7 +68,9 @@ def read(paths: Sequence[Path], think_ns: int) -> Samples:
         covered += int(
             (server & (events["exchange"] == 0) & (events["kind"] == Kind.RELEASE)).sum()
         )
-        found, written = _server(events[server & (events["exchange"] > 0)], think_ns, count)
+        served, resets = _not_reset(events[server], think_ns)
+        cut += resets
+        found, written = _server(served[served["exchange"] > 0], think_ns, count)
         count += len(found.class_id)
         exchanges.append(found)
         writes.append(written)
@@ -83,6 +86,7 @@ def read(paths: Sequence[Path], think_ns: int) -> Samples:
         dropped,
         covered,
         cell if abi.CELL_MIN <= cell <= abi.CELL_MAX else abi.CELL_STOCK,
+        cut,
     )
 
 
@@ -147,6 +151,15 @@ class _Grouped:
     def last(self, *kinds: Kind) -> Ints:
         times = np.where(np.isin(self.kind, kinds), self.time, NEVER)
         return np.maximum.reduceat(times, self.starts)
+
+
+def _not_reset(events: Events, think_ns: int) -> tuple[Events, int]:
+    """Leave out, and count, the exchanges whose reply a reset may have cut short or prevented."""
+    grouped = _Grouped(events)
+    reset, written = grouped.last(Kind.RESET), grouped.last(Kind.WRITE)
+    ended = (grouped.last(Kind.FIN) != NEVER) | (reset - written > think_ns)
+    cut = (reset != NEVER) & ~((written != NEVER) & ended)
+    return events[~cut[grouped.owner]], int(cut.sum())
 
 
 def _server(events: Events, think_ns: int, numbered_from: int) -> tuple[Exchanges, Writes]:

@@ -1,16 +1,19 @@
 """Reads what a tenant points at: a folder or a CSV file, of documents or of videos."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pacer.base.errors import InputError
 
-from . import corpus, dash, library
+from . import corpus, dash, hls, library, manifests
 from .corpus import Documents, Serving
 from .library import Library
 from .table import Table
 
 KINDS = ("documents", "videos")
+_STREAMED = re.compile(r"\.(mpd|m3u8|m4s|(?<=\d\.)ts)(\0|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Settings:
     prefix: str = "/"
     segment_name: str = library.SEGMENT_NAME
     serving: Serving = field(default_factory=Serving)
+    mix_kinds: bool = False  # Count pages, images and archives as one another's cover.
 
 
 def read(source: Path, settings: Settings, output: Path) -> Documents | Library:
@@ -41,10 +45,41 @@ def read(source: Path, settings: Settings, output: Path) -> Documents | Library:
 def _read_folder(folder: Path, settings: Settings, output: Path) -> Documents | Library:
     serving = settings.serving
     names = [name for name in corpus.walk(folder, (output.resolve(),)) if serving.serves(name)]
-    manifests = [name for name in names if name.lower().endswith(".mpd")]
-    if settings.kind == "videos" or (manifests and not settings.kind):
-        return dash.from_folder(folder, manifests, serving)
-    return corpus.from_folder(folder, names, serving)
+    if settings.kind == "documents":
+        return corpus.from_folder(folder, names, serving)
+    mpds = [name for name in names if name.lower().endswith(".mpd")]
+    playlists = [name for name in names if hls.is_playlist(folder, name)]
+    if not (mpds or playlists or settings.kind):
+        return corpus.from_folder(folder, names, serving)
+
+    videos = dict(dash.videos(folder, mpds))
+    owners = {file.name: video for video, files in videos.items() for file in files}
+    for video, files in hls.videos(folder, playlists):
+        # Packagers can write both formats over one set of segments. That is one video.
+        if twin := next((owners[file.name] for file in files if file.name in owners), None):
+            own = (file for file in files if file.name not in owners)
+            videos[twin] += [file._replace(rendition=f"hls-{file.rendition}") for file in own]
+        else:
+            videos[video] = files
+    found = manifests.library(folder, videos.items(), serving)
+    if strays := sorted(set(names) - set(found.names.values())):
+        warning = (
+            f"{len(strays):,} files belong to no video, such as {strays[0]!r}. They get the largest"
+            " class, and overflow it if they are larger; cluster them apart"
+        )
+        return replace(found, warnings=[*found.warnings, warning])
+    return found
+
+
+def warnings(content: Documents | Library) -> Iterator[str]:
+    if isinstance(content, Library):
+        yield from content.warnings
+    elif name := content.names.first(_STREAMED):
+        yield (
+            f"{name!r} looks like a part of a video. As documents, segments are not hidden: the"
+            " sequence of their classes names the video. Cluster videos apart, from their"
+            " manifests or from a CSV file of video,rendition,segment,bytes"
+        )
 
 
 def _read_table(path: Path, settings: Settings) -> Documents | Library:

@@ -1,6 +1,7 @@
 """The output folder of `pacer cluster`: writes a plan there, and reads it back."""
 
 import csv
+import filecmp
 import json
 import os
 import re
@@ -14,13 +15,17 @@ import numpy as np
 
 from pacer.base.errors import InputError
 
+from . import anonymity
 from .corpus import Names, Serving
 from .plan import FIRST_CLASS, Placed, Plan
 from .source import Settings
 
-FORMAT = 1
+FORMAT = 2  # Format 1 is the same, from before kinds were told apart.
 STATE, CLASSES, SEGMENTS = "cluster.json", "classes.csv", "segments.csv"
 MAP, SITE, REPORT = "classes.map", "site.toml", "report.html"
+GROUPS = "groups.csv"
+# What a running site depends on, or a user may have edited.
+GUARDED = (CLASSES, SEGMENTS, MAP, SITE, "nginx.conf", "apache.conf")
 SEGMENT_COLUMNS = ["video", "cluster", "rendition", "segment", "bytes", "class", "name"]
 
 # gpace/web/classmap.h has the map's format.
@@ -48,14 +53,25 @@ class Draft:
         with self.open(name) as file:
             file.write(text)
 
+    def check_nothing_is_lost(self) -> None:
+        for final, path in self.drafts.items():
+            if final.name in GUARDED and final.exists() and not filecmp.cmp(final, path, False):
+                raise InputError(
+                    f"{final} exists, and would change. Give --update, which keeps classmates"
+                    " together, or name a new folder. --replace starts afresh, but if the old"
+                    " classes were in use, an observer can intersect them with the new"
+                )
+
 
 @contextmanager
-def drafting(folder: Path) -> Iterator[Draft]:
+def drafting(folder: Path, overwrite: bool = True) -> Iterator[Draft]:
     draft = Draft(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
+            if not overwrite:
+                draft.check_nothing_is_lost()
             for final, path in draft.drafts.items():
                 path.replace(final)
         finally:
@@ -77,6 +93,11 @@ def write_plan(draft: Draft, plan: Plan, settings: Settings) -> None:
             csv.writer(file).writerows([SEGMENT_COLUMNS, *rows])
     state = {"format": FORMAT, "settings": asdict(settings), "limits": plan.limits.tolist()}
     draft.write(STATE, json.dumps(state, indent=1) + "\n")
+
+
+def write_crowds(draft: Draft, crowds: list[anonymity.Crowd]) -> None:
+    with draft.open(GROUPS) as file:
+        csv.writer(file).writerows([anonymity.COLUMNS, *crowds])
 
 
 def _write_classes(draft: Draft, plan: Plan) -> None:
@@ -122,9 +143,9 @@ def read_plan(folder: Path) -> tuple[Plan, Settings]:
     path = folder / STATE
     try:
         state = json.loads(path.read_bytes())
-        if state["format"] != FORMAT:
+        if state["format"] not in (1, FORMAT):
             raise InputError(f"{path}: format {state['format']} needs a later version of Pacer")
-        saved = state["settings"]
+        saved = {"mix_kinds": True} | state["settings"]
         settings = Settings(**saved | {"serving": Serving(**saved["serving"])})
         limits = np.array(state["limits"], np.int64)
         label_of = {str(label + FIRST_CLASS): label for label in range(len(limits))}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import documents, videos
+from . import documents, kinds, videos
 from .arrays import Floats, Ints
 from .library import Library
 
@@ -58,13 +58,19 @@ def _roundings(sizes: Ints) -> dict[str, Outcome]:
     }
 
 
-def of_documents(sizes: Ints) -> Tradeoff:
+def of_documents(sizes: Ints, like: Ints | None = None) -> Tradeoff:
+    """`like` has each document's kind, if kinds are kept apart."""
     roundings = _roundings(sizes)
     ordered = documents.SortedSizes(sizes)
     curve = {}
     for min_size in _min_sizes(len(sizes), 2 if len(sizes) < 100_000 else 8):
-        ends = ordered.cut(min_size)
-        curve[min_size] = Outcome.counted(np.diff(ends, prepend=0), *ordered.padding(ends))
+        if like is None or like.min() == like.max():
+            ends = ordered.cut(min_size)
+            curve[min_size] = Outcome.counted(np.diff(ends, prepend=0), *ordered.padding(ends))
+        else:
+            labels = kinds.cluster(sizes, like, min_size, len(sizes))
+            padded = documents.ceilings(sizes, labels)[labels]
+            curve[min_size] = Outcome.of(np.bincount(labels), documents.padding(sizes, padded))
     return Tradeoff({"Pacer": curve}, roundings)
 
 

@@ -15,8 +15,13 @@ from .arrays import Ints
 NEW = -1
 
 
-def update_documents(sizes: Ints, old: Ints, limits: Ints, min_size: int, max_classes: int) -> Ints:
-    """Return each object's class. `limits` is the largest size that each old class allowed."""
+def update_documents(
+    sizes: Ints, old: Ints, limits: Ints, min_size: int, max_classes: int, taken: Ints | None = None
+) -> Ints:
+    """Return each object's class. `limits` is the largest size that each old class allowed.
+
+    A new class gets none of the labels in `taken`.
+    """
     labels = old.copy()
     kept = labels != NEW
     limits = limits.copy()
@@ -29,7 +34,7 @@ def update_documents(sizes: Ints, old: Ints, limits: Ints, min_size: int, max_cl
     if len(live):
         labels[new] = live[np.minimum(fit, len(live) - 1)]
     too_large = new[fit == len(live)]
-    spare = np.setdiff1d(np.arange(max_classes), live)
+    spare = np.setdiff1d(np.arange(max_classes), live if taken is None else taken)
     if len(too_large) >= min_size and len(spare):
         added = documents.cluster(sizes[too_large], min_size, len(spare))
         labels[too_large] = spare[added]

@@ -59,7 +59,9 @@ def test_classes_follow_the_bytes_that_are_served(tmp_path, out, command):
     fill(www, {"plain.html": 500_000, "small.bin": 600, "large.bin": 500_000, "app.js": 500_000})
     (www / "noise.html").write_bytes(os.urandom(490_000))
     (www / "app.js.gz").write_bytes(gzip.compress((www / "app.js").read_bytes()))
-    command("cluster", www, "--min-size", 2, "-o", out, "--gzip", 6, "--precompressed")
+    command(
+        "cluster", www, "--min-size", 2, "-o", out, "--gzip=6", "--precompressed", "--mix-kinds"
+    )
     small, large = ["plain.html", "small.bin", "app.js"], ["large.bin", "noise.html"]
     assert classes_in(out) == dict.fromkeys(small, 1) | dict.fromkeys(large, 2)
 
@@ -69,9 +71,8 @@ def test_links_are_followed_but_loops_and_the_output_are_not(site, command):
     (site / "alias").symlink_to(site / "e")
     (site / "broken").symlink_to("nowhere")
     for _ in range(2):
-        printed = command("cluster", site, "--min-size", 2, "-o", site / "out")
+        command("cluster", site, "--min-size", 2, "-o", site / "out")
         assert set(classes_in(site / "out")) == {"a", "b", "c", "d", "e/f", "g", "alias/f"}
-    assert "--update avoids that" in printed
 
 
 def test_an_outgrown_page_fails_the_check_and_its_class_grows(site, out, command):
@@ -230,7 +231,7 @@ def test_a_dash_folder(tmp_path, out, command):
 
 @pytest.mark.parametrize("name", schedule.STOCK)
 def test_a_stock_schedule_gives_its_timing(site, out, command, name):
-    command("cluster", site, "--min-size", 2, "--base", name, "-o", out)
+    command("cluster", site, "--min-size", 2, "--base", name, "-o", out, "--replace")
     stock, made = schedule.load(STOCK / f"{name}.toml"), schedule.load(out / "site.toml")
     assert (made.default, made.first) == (stock.default, stock.first)
     assert made.classes[1].spacing_ns == stock.default.spacing_ns

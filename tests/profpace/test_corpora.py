@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from pacer.lab.data import data_path
 from pacer.profpace import documents, source, videos
 from pacer.profpace.corpus import Serving
-from pacer.lab.data import data_path
 
 
 def read(path, **settings):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from pacer.abi import eventlog
-from pacer.config import schedule
 from pacer.abi.eventlog import Event, Kind
 from pacer.base.units import MS, US
+from pacer.config import schedule
 
 PAYLOAD = schedule.payload_bytes()
 
@@ -140,3 +140,43 @@ def test_logs_without_exchanges_are_refused(log, command, tmp_path):
     assert "cover has no exchanges" in command("profile", log.save(), "-o", out, status=2)
     assert "not an event log" in command("profile", __file__, "-o", out, status=2)
     assert not out.exists()
+
+
+REQUEST = (0, 1, Kind.RELEASE, 500)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [(0, 0, Kind.RESET, 0)],
+        [REQUEST, (MS, 1, Kind.RESET, 0)],
+        [REQUEST, (MS, 1, Kind.WRITE, 10), (2 * MS, 1, Kind.RESET, 0)],
+        [
+            REQUEST,
+            (MS, 1, Kind.WRITE, 10),
+            (9 * MS, 2, Kind.RELEASE, 9),
+            (9 * MS, 2, Kind.RESET, 0),
+        ],
+        [REQUEST, (MS, 1, Kind.FIN, 0)],
+    ],
+    ids=["refused", "unanswered", "cut short", "after a handshake", "closed"],
+)
+def test_a_log_of_failures_is_refused(log, command, tmp_path, steps):
+    for _ in range(50):
+        log.flow(steps)
+    out = tmp_path / "site.toml"
+    assert "fit its failures" in command("profile", log.save(), "-o", out, status=2)
+    assert not out.exists()
+
+
+def test_a_few_resets_are_left_out_and_no_misses_promise_little(log, profile):
+    for _ in range(50):
+        log.request(1, [(MS, 100)])
+    log.flow([REQUEST, (MS, 1, Kind.RESET, 0)])
+    log.flow([REQUEST, (MS, 1, Kind.WRITE, 10), (700 * MS, 1, Kind.RESET, 0)])
+    _, result = profile(log.save())
+    assert result["samples"] == {"first": 51, "1": 50}
+    assert "reset 1 exchanges" in result["warnings"][-1]
+    predicted = result["prediction"]
+    assert predicted["misses"] == 0
+    assert (1 - predicted["misses_at_most"]) ** predicted["exchanges"] == pytest.approx(0.05)

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..config import schedule
 from ..base.errors import EXIT_DONE, EXIT_FAILED
+from ..config import schedule
 from ..profpace import drift, source, store
 
 SHOWN = 20
@@ -31,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
     plan, settings = store.read_plan(args.output)
     site = schedule.load(args.schedules or args.output / store.SITE)
     content = source.read(args.source, settings, args.output)
-    found = drift.find(content, plan, settings.min_size, site)
+    found = drift.find(content, plan, settings.min_size, site, settings.mix_kinds)
+    _show("warning", list(source.warnings(content)))
     _show("outgrown", found.outgrown)
     _show("too small", found.shrunken)
     _show("unlisted", found.unlisted)

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..config import schedule
 from ..base.errors import EXIT_DONE, InputError
-from ..profpace import plan, report, sizing, source, store, tradeoff
+from ..config import schedule
+from ..profpace import anonymity, plan, report, sizing, source, store, tradeoff
 from ..profpace.library import SEGMENT_NAME, Library
 from ..profpace.source import Settings
+from ..profpace.visits import Visits
 
 # More would only slow a tunnel's start: no part has this many cells, so many would be alike.
 MAX_CLASSES = 1 << 16
@@ -25,11 +26,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="the folder to write")
     add("--min-size", type=int, metavar="N", help="the fewest objects (or videos) in a class")
-    add("--update", action="store_true", help="keep the classes and options that are in OUT")
+    again = parser.add_mutually_exclusive_group().add_argument
+    again("--update", action="store_true", help="keep the classes and options that are in OUT")
+    again("--replace", action="store_true", help="discard the classes and timing that are in OUT")
+    add("--shrink", action="store_true", help="with --update, drop cells that no member needs")
+    add(
+        "--access-log",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="count visits here, to find each class's effective size",
+    )
     add("--base", type=Path, metavar="FILE", help="take timing from these schedules")
     add("--max-classes", type=int, metavar="N", help=f"default: {MAX_CLASSES}")
     add("--prefix", metavar="PATH", help="the URL path under which the names are served")
-    add("--kind", choices=source.KINDS, help="default: videos if there is a DASH manifest")
+    add("--kind", choices=source.KINDS, help="default: videos if there is a DASH or HLS manifest")
+    add(
+        "--mix-kinds",
+        action=argparse.BooleanOptionalAction,
+        help="count images and archives as cover for pages",
+    )
 
     add = parser.add_argument_group("what is served").add_argument
     add("--include", action="append", metavar="GLOB", help="only names that match")
@@ -60,7 +76,7 @@ def _settings(args: argparse.Namespace, settings: Settings | None) -> Settings:
     settings = replace(
         settings,
         serving=serving,
-        **given("min_size", "max_classes", "kind", "prefix", "segment_name"),
+        **given("min_size", "max_classes", "kind", "prefix", "segment_name", "mix_kinds"),
     )
     if settings.min_size < 1:
         raise InputError(f"--min-size is {settings.min_size}; it must be at least 1")
@@ -80,6 +96,7 @@ def run(args: argparse.Namespace) -> int:
     base = schedule.load(output / store.SITE) if old else schedule.Schedule()
     if args.base:
         base = replace(schedule.load(args.base), classes={})
+    visits = Visits(args.access_log) if args.access_log else None
     content = source.read(args.source, settings, output)
     kind, count = "videos" if isinstance(content, Library) else "documents", len(content.sizes)
     if settings.min_size > count:
@@ -89,39 +106,42 @@ def run(args: argparse.Namespace) -> int:
         )
 
     if isinstance(content, Library):
-        made, outcome = plan.for_videos(content, settings, old, args.algorithm == "greedy")
+        made, needed = plan.for_videos(content, settings, old, args.algorithm == "greedy")
+        costs = tradeoff.of_videos(content)
     else:
-        made, outcome = plan.for_documents(content, settings, old)
-    site = sizing.with_classes(base, made)
-    costs = (
-        tradeoff.of_videos(content)
-        if isinstance(content, Library)
-        else tradeoff.of_documents(content.sizes)
-    )
-    replaced = not old and (output / store.STATE).exists()
-    with store.drafting(output) as draft:
-        store.write_plan(draft, made, replace(settings, kind=kind))
-        draft.write(store.SITE, schedule.dumps(site, "`pacer cluster` set each class's cells."))
-        title = args.source.resolve().name
-        draft.write(store.REPORT, report.render(title, count, kind, outcome, costs))
+        made, needed = plan.for_documents(content, settings, old)
+        costs = tradeoff.of_documents(content.sizes, None if settings.mix_kinds else made.kinds)
+    site = sizing.with_classes(base, made, args.shrink)
+    outcome = plan.outcome(content, made, sizing.sent(site, made))
+    crowds = anonymity.of(made, visits.of(made.names, settings.prefix) if visits else None)
 
-    print(report.summary(count, kind, outcome))
-    print(f"Wrote {len(made.used()):,} classes to {output}; see {output / store.REPORT}.")
-    if replaced:
-        _warn(
-            f"replaced the classes in {output}. If they were in use, an observer can intersect "
-            "the old and the new; --update avoids that"
-        )
+    warnings = [*source.warnings(content), *(visits.warnings if visits else [])]
+    warnings += anonymity.warnings(crowds, settings.min_size)
     holds = sizing.largest_body(site, made.largest() + plan.FIRST_CLASS)
     if made.limits.max() > holds:
-        _warn(
+        warnings.append(
             f"no class can hold more than {holds:,} bytes, so larger objects will overflow and "
             "show their size; `pacer check` lists them. Split them, or serve them under cover"
         )
     if outcome.alone:
-        _warn(f"{outcome.alone:,} {kind} are alone in a class, which hides nothing")
+        warnings.append(f"{outcome.alone:,} {kind} are alone in a class, which hides nothing")
+
+    with store.drafting(output, overwrite=args.update or args.replace) as draft:
+        store.write_plan(draft, made, replace(settings, kind=kind))
+        store.write_crowds(draft, crowds)
+        draft.write(store.SITE, schedule.dumps(site, "`pacer cluster` set each class's cells."))
+        title = args.source.resolve().name
+        page = report.render(title, count, kind, outcome, costs, crowds, warnings)
+        draft.write(store.REPORT, page)
+
+    print(report.summary(count, kind, outcome))
+    if outcome.mean > needed.mean:
+        print(
+            "Some classes have kept more cells than their members need now. With --shrink, the"
+            f" mean would be {report.percent(needed.mean)}."
+        )
+    print(anonymity.summary(crowds))
+    print(f"Wrote {len(made.used()):,} classes to {output}; see {output / store.REPORT}.")
+    for warning in warnings:
+        print(f"pacer: warning: {warning}", file=sys.stderr)
     return EXIT_DONE
-
-
-def _warn(message: str) -> None:
-    print(f"pacer: warning: {message}", file=sys.stderr)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..config import schedule
 from ..base import units
 from ..base.errors import EXIT_DONE, InputError
+from ..base.units import format_time
+from ..config import schedule
+from ..config.schedule import Schedule
 from ..profpace import fit, samples
 from ..profpace.report import percent
-from ..config.schedule import Schedule
-from ..base.units import format_time
 
 NAMED = 8  # classes in a warning
 
@@ -72,6 +72,8 @@ def _warnings(
         yield f"grid stays {format_time(site.grid_ns)}; to fit it, add a log of `pacer connect`"
     elif len(found.reactions) < enough:
         yield f"too few samples: grid needs {enough:,} reactions, but has {len(found.reactions)}"
+    if found.cut:
+        yield f"the server reset {found.cut:,} exchanges, which were left out; see its log"
     if found.dropped:
         yield f"the logs lack {found.dropped:,} events; the exchanges around them were left out"
 
@@ -92,7 +94,8 @@ def _describe(site: Schedule, counts: dict[int, int], prediction: fit.Prediction
             f"  latency  {format_time(prediction.median_ns)} median, "
             f"{format_time(prediction.p99_ns)} at the 99th percentile, plus a round trip\n"
             f"  misses   {percent(prediction.misses)} (late indicators "
-            f"{percent(prediction.late_indicators)}, overflows {percent(prediction.overflows)})"
+            f"{percent(prediction.late_indicators)}, overflows {percent(prediction.overflows)})\n"
+            f"           so many exchanges can't rule out {percent(prediction.misses_at_most)}"
         )
 
 
@@ -100,11 +103,19 @@ def run(args: argparse.Namespace) -> int:
     found = samples.read(args.logs, args.think)
     groups, sizes = np.unique(fit.groups(found), return_counts=True)
     counts = dict(zip(groups.tolist(), sizes.tolist(), strict=True))
+    logs = ", ".join(map(str, args.logs))
+    answered = np.count_nonzero(found.exchanges.reply_bytes)
+    # TLS may take two sound exchanges before the request that fails.
+    if not found.covered and (counts or found.cut) and answered <= 2 * found.cut:
+        raise InputError(
+            f"{logs}: the server reset or refused {found.cut:,} exchanges and answered"
+            f" {answered:,}, so a schedule would fit its failures; check that the server behind"
+            " --to works, and record a new log"
+        )
     if not counts:
         why = "cover has no exchanges" if found.covered else "no server finished an exchange"
         raise InputError(
-            f"{', '.join(map(str, args.logs))}: {why}; "
-            "send some requests through `pacer serve --learn --log FILE`"
+            f"{logs}: {why}; send some requests through `pacer serve --learn --log FILE`"
         )
     start = args.base or (args.output if args.output.exists() else None)
     base = schedule.load(start) if start else Schedule(cell=found.cell)
