@@ -1,6 +1,6 @@
 """The audit: run the tests and the classifiers, and reach one verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -8,7 +8,8 @@ from pacer.base.errors import EXIT_DONE, EXIT_FAILED, EXIT_INCONCLUSIVE
 
 from . import control as positive
 from . import doubts as doubting
-from . import models
+from . import leakage as leaking
+from . import models, splits
 from .classify import Classification, classify, smallest_accuracy
 from .compare import Comparison, Finding, compare
 from .doubts import FEWEST_TO_CLEAR as FEWEST_TO_CLEAR
@@ -52,6 +53,7 @@ class Audit:
     smallest_effect: SmallestEffect = SmallestEffect()
     left_out: list[Omission] = field(default_factory=list)
     lacking: list[str] = field(default_factory=list)  # of "sizes" and "times"
+    leakage: leaking.Leakage | None = None
 
     @property
     def best(self) -> Classification | None:
@@ -71,7 +73,10 @@ class Audit:
             "chance": best and best.chance,
             "shuffled_accuracy": best and best.shuffled and best.shuffled.accuracy,
         }
-        return {"format": FORMAT, "verdict": self.verdict, **headline, **asdict(self)}
+        whole = asdict(self)
+        for each in whole["classifiers"]:
+            del each["scores"]
+        return {"format": FORMAT, "verdict": self.verdict, **headline, **whole}
 
 
 def _corrected(result: Classification, factor: int) -> Classification:
@@ -86,7 +91,9 @@ def _smallest(
     total, packet = (family.smallest_shift(alpha) for family in (found.totals, found.packets))
     accuracy = None
     if results:
-        accuracy = smallest_accuracy(results[0].tested, results[0].chance, alpha / len(results))
+        first, folds = results[0], len(results[0].folds)
+        share = alpha / len(results) / folds
+        accuracy = smallest_accuracy(first.tested // folds, first.chance, share)
     return SmallestEffect(
         accuracy,
         None if total is None else max(total * found.count_noise, 1),
@@ -101,10 +108,14 @@ def audit(
     settings: Settings = Settings(),  # noqa: B008 (frozen)
     alpha: float = ALPHA,
     control: bool = True,
+    *,
+    folds: int = 1,
+    leakage: bool = False,
+    before_training: Callable[[str], None] = lambda news: None,
 ) -> Audit:
     """Traces that tell nothing of their labels give `leak` with probability at most alpha."""
     factories = {name: models.find(name) for name in model_names}
-    dataset = usable(everything)
+    dataset = usable(everything).canonical()
     labels, left_out = dataset.count_of, everything.left_out.listed()
     doubts = list(doubting.of_size(everything))
     if few := [name for name in everything.names if name not in labels]:
@@ -113,6 +124,8 @@ def audit(
     if len(labels) < 2:
         doubts.append(f"fewer than two labels have the {FEWEST_TO_TEST} traces that a test needs")
         return Audit(INCONCLUSIVE, doubts, alpha, settings.seed, labels, left_out=left_out)
+
+    splits.check(dataset, folds)
 
     # Alpha is shared equally: totals, single packets, and the classifiers together.
     shares = 3 if factories else 2
@@ -124,19 +137,21 @@ def audit(
         ),
         key=lambda finding: finding.p_value,
     )
+    evidence = [(f.p_value, f"{f.feature} sets label {f.label!r} apart") for f in findings[:1]]
+    if factories:
+        early = [f"a leak: {reason}" for p_value, reason in evidence if p_value <= alpha]
+        before_training(f"the statistical tests find {early[0] if early else 'no leak'}")
     results = []
     for name, factory in factories.items():
-        result = classify(dataset, name, factory, settings, control)
+        result = classify(dataset, name, factory, settings, control, folds)
         result = _corrected(result, shares * len(factories))
         # A model that finds a leak has shown that it can.
         if result.score.p_value > alpha:
             planted = positive.planted(dataset, settings.seed)
-            result = replace(
-                result, planted=classify(planted, name, factory, settings, False).score
-            )
+            trial = classify(planted, name, factory, settings, False, purpose="planted")
+            result = replace(result, planted=trial.score)
         results.append(result)
 
-    evidence = [(f.p_value, f"{f.feature} sets label {f.label!r} apart") for f in findings[:1]]
     for result in results:
         if result.shuffled and result.shuffled.p_value < BROKEN_CONTROL:
             doubts.append(f"{result.model} beats chance on shuffled labels, so it can't be trusted")
@@ -178,4 +193,5 @@ def audit(
         smallest_effect=smallest,
         left_out=left_out,
         lacking=lacking,
+        leakage=leaking.estimate(dataset, results, settings.seed) if leakage else None,
     )

@@ -1,20 +1,24 @@
 """Train a classifier, and score it on traces that it never saw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import comb, factorial, perm
 
 import numpy as np
 from scipy import stats
 
-from pacer.base.errors import PacerError
-
+from . import measures, splits
+from .measures import THRESHOLDS as THRESHOLDS
+from .measures import Measures
+from .measures import OpenWorldPoint as OpenWorldPoint
+from .measures import open_world as open_world
 from .models import Factory, Settings
 from .ranktests import POWER
+from .splits import TEST_SHARE as TEST_SHARE
+from .splits import split as split
 from .trace import Dataset, Floats, Ints
+from .training import train_and_score
 
-TEST_SHARE = 0.3
 EXACT_UP_TO = 600
-THRESHOLDS = (0.0, 0.3, 0.5, 0.7, 0.9)
 
 
 @dataclass(frozen=True)
@@ -22,16 +26,6 @@ class Score:
     accuracy: float
     interval: tuple[float, float]  # 95%, Clopper-Pearson
     p_value: float  # of so many hits, if traces told nothing of their labels
-
-
-@dataclass(frozen=True)
-class OpenWorldPoint:
-    """Guesses of a monitored label count as alarms when their probability reaches `threshold`."""
-
-    threshold: float
-    precision: float | None
-    recall: float
-    false_positive_rate: float
 
 
 @dataclass(frozen=True)
@@ -45,15 +39,10 @@ class Classification:
     confusion: list[list[int]]  # rows are true labels
     open_world: list[OpenWorldPoint] | None
     planted: Score | None = None  # the positive control, if it was needed
-
-
-def split(labels: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Indices for training and for testing, with the same share of each label, in random order."""
-    tested = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        members = rng.permutation(np.flatnonzero(labels == label))
-        tested[members[: max(1, round(len(members) * TEST_SHARE))]] = True
-    return rng.permutation(np.flatnonzero(~tested)), rng.permutation(np.flatnonzero(tested))
+    folds: list[float] = field(default_factory=list)  # the accuracy in each
+    measures: Measures | None = None
+    # The labels of the tested traces, and the model's probabilities. They stay out of the JSON.
+    scores: tuple[Ints, Floats] | None = field(default=None, repr=False, compare=False)
 
 
 def _exact_tail(truth: Ints, guesses: Ints, hits: int) -> float:
@@ -92,57 +81,51 @@ def smallest_accuracy(tested: int, chance: float, alpha: float) -> float | None:
     return float(stats.beta.ppf(POWER, enough[0], tested - enough[0] + 1)) if len(enough) else None
 
 
-def open_world(truth: Ints, odds: Floats, unmonitored: int) -> list[OpenWorldPoint]:
-    """An alarm is right only if it names the right label."""
-    guesses, monitored = odds.argmax(axis=1), truth != unmonitored
-    points = []
-    for threshold in THRESHOLDS:
-        alarms = (guesses != unmonitored) & (odds.max(axis=1) >= threshold)
-        right = int((alarms & (guesses == truth)).sum())
-        precision = right / int(alarms.sum()) if alarms.any() else None
-        recall = right / int(monitored.sum())
-        points.append(
-            OpenWorldPoint(threshold, precision, recall, alarms[~monitored].mean().item())
-        )
-    return points
+def _pooled(folds: list[tuple[Ints, Floats]]) -> Score:
+    """Folds train on each other's test traces, so only each one's own p-value is exact."""
+    scores = [score(truth, odds.argmax(axis=1)) for truth, odds in folds]
+    if len(folds) == 1:
+        return scores[0]
+    truth, odds = map(np.concatenate, zip(*folds, strict=True))
+    p_value = min(min(each.p_value for each in scores) * len(folds), 1)
+    return replace(score(truth, odds.argmax(axis=1)), p_value=p_value)
 
 
 def classify(
-    dataset: Dataset, name: str, factory: Factory, settings: Settings, control: bool = True
+    dataset: Dataset,
+    name: str,
+    factory: Factory,
+    settings: Settings,
+    control: bool = True,
+    folds: int = 1,
+    purpose: str = "",
 ) -> Classification:
+    """`control` repeats it all with shuffled labels. `purpose` names the folders that are saved."""
     rng = np.random.default_rng(settings.seed)
     classes = len(dataset.names)
 
-    def trial(labels: Ints) -> tuple[Ints, Floats]:
-        if (held_out := dataset.held_out) is None:
-            train, test = split(labels, rng)
-        else:
-            train, test = rng.permutation(np.flatnonzero(~held_out)), np.flatnonzero(held_out)
-        model = factory(settings)
-        model.fit([dataset.traces[index] for index in train], labels[train])
-        odds = np.asarray(model.predict([dataset.traces[index] for index in test]))
-        if odds.shape != (len(test), classes) or not np.isfinite(odds).all():
-            raise PacerError(
-                f"model {name}: predict() must return {len(test)} × {classes} finite"
-                f" probabilities, and returned an array of shape {odds.shape}"
-            )
-        return labels[test], odds
+    def trial(labels: Ints, purpose: str) -> list[tuple[Ints, Floats]]:
+        scored, relabelled = [], replace(dataset, labels=labels)
+        for fold, (train, test) in enumerate(splits.of(relabelled, folds, rng), 1):
+            title = " ".join(filter(None, [purpose, f"fold {fold}" * (folds > 1)]))
+            odds = train_and_score(name, factory, settings, relabelled, train, test, title)
+            scored.append((labels[test], odds))
+        return scored
 
-    truth, odds = trial(dataset.labels)
-    guesses = odds.argmax(axis=1)
-    confusion = np.bincount(truth * classes + guesses, minlength=classes * classes)
-    shuffled = None
-    if control:
-        false_truth, false_odds = trial(rng.permutation(dataset.labels))
-        shuffled = score(false_truth, false_odds.argmax(axis=1))
+    scored = trial(dataset.labels, purpose)
+    truth, odds = map(np.concatenate, zip(*scored, strict=True))
+    confusion = np.bincount(truth * classes + odds.argmax(axis=1), minlength=classes * classes)
     unmonitored = dataset.unmonitored
     return Classification(
         model=name,
-        trained=len(dataset) - len(truth),
+        trained=len(dataset) - len(scored[0][0]),
         tested=len(truth),
         chance=float(np.bincount(truth).max() / len(truth)),
-        score=score(truth, guesses),
-        shuffled=shuffled,
+        score=_pooled(scored),
+        shuffled=_pooled(trial(splits.shuffled(dataset, rng), "shuffled")) if control else None,
         confusion=confusion.reshape(classes, classes).tolist(),
         open_world=None if unmonitored is None else open_world(truth, odds, unmonitored),
+        folds=[float(np.mean(each.argmax(axis=1) == labels)) for labels, each in scored],
+        measures=measures.of(truth, odds, dataset.names, unmonitored),
+        scores=(truth, odds),
     )

@@ -13,6 +13,7 @@ from pacer.base.errors import InputError
 
 from . import formats, models, summary
 from .audit import ALPHA, Audit, audit
+from .omissions import printable
 from .trace import Dataset
 
 
@@ -55,6 +56,9 @@ def add_input(parser: argparse.ArgumentParser) -> None:
         metavar="BYTES",
         help="the UDP payload of each cell in a train (default: inferred)",
     )
+    group.add_argument(
+        "--test", type=Path, metavar="TRACES", help="test on these, after training on the others"
+    )
     group.add_argument("--unmonitored", metavar="LABEL", help="the label of unmonitored traces")
     group.add_argument(
         "--label-from",
@@ -70,16 +74,25 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load(args: argparse.Namespace) -> Dataset:
+def load(args: argparse.Namespace, multi_tab: bool = False) -> Dataset:
+    """`multi_tab` says whether the command can use such a set."""
     client, server = (tuple(ends or ()) for ends in (args.client, args.server))
-    return formats.load(
+    dataset = formats.load(
         args.traces,
         formats.CaptureOptions(client, server, args.mtu, args.cell_size),
         args.unmonitored,
+        test=args.test,
         label_from=args.label_from,
         limit=args.limit,
         skip_bad=args.skip_bad,
     )
+    if dataset.multi_tab and not multi_tab:
+        raise InputError(f"{args.traces}: is a multi-tab set, which only `pacer audit` reads")
+    return dataset
+
+
+def title(args: argparse.Namespace) -> str:
+    return printable(args.traces.resolve().name)
 
 
 def warn_of_omissions(dataset: Dataset) -> None:
@@ -104,6 +117,22 @@ def add_models(parser: argparse.ArgumentParser) -> None:
         metavar="MS",
         help="the bins of the paper's CNN, in milliseconds (default: %(default)s)",
     )
+    group.add_argument(
+        "--folds",
+        type=within(int, 2, 100),
+        default=1,
+        metavar="K",
+        help="test each trace once, in K trainings (default: train on 70%%, test on the rest)",
+    )
+    group.add_argument(
+        "--leakage", action="store_true", help="estimate the bits that leak, and the least error"
+    )
+    group.add_argument(
+        "--save",
+        type=Path,
+        metavar="FOLDER",
+        help="keep models and each trace's scores here, and resume from them",
+    )
     group.add_argument("--seed", type=within(int, 0, 2**32 - 1), default=0, help="(default: 0)")
     group.add_argument(
         "--alpha",
@@ -126,11 +155,26 @@ def check_audit(args: argparse.Namespace) -> None:
     report = getattr(args, "report", None)
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise InputError(f"--report {report}: name a file in a folder that exists")
+    if args.save and args.save.exists() and not args.save.is_dir():
+        raise InputError(f"--save {args.save}: name a folder")
 
 
-def run_audit(dataset: Dataset, args: argparse.Namespace, control: bool = True) -> Audit:
-    settings = models.Settings(args.seed, args.epochs, args.window / 1e3)
-    return audit(dataset, models.expand(args.model), settings, args.alpha, control)
+def settings(args: argparse.Namespace) -> models.Settings:
+    return models.Settings(args.seed, args.epochs, args.window / 1e3, args.save)
+
+
+def run_audit(
+    dataset: Dataset, args: argparse.Namespace, control: bool = True, title: str = ""
+) -> Audit:
+    def tell(news: str) -> None:
+        print(f"pacer: {title}{news}; training classifiers", file=sys.stderr, flush=True)
+
+    return audit(
+        *(dataset, models.expand(args.model), settings(args), args.alpha, control),
+        folds=args.folds,
+        leakage=args.leakage,
+        before_training=tell,
+    )
 
 
 def show(

@@ -8,9 +8,12 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from .classify import Classification
 from .compare import Finding
+from .defences import modes
+from .measures import OpenWorldPoint
 from .trace import DIRECTIONS, Dataset, Floats
 
 STYLE: Any = {
@@ -83,6 +86,41 @@ def confusion(result: Classification, names: Sequence[str]) -> bytes:
             for (row, column), count in np.ndenumerate(counts):
                 colour = "white" if shares[row, column] > 0.6 else "black"
                 axes.text(column, row, str(count), ha="center", va="center", color=colour)
+        return _svg(figure)
+
+
+def precision_recall(curves: dict[str, list[OpenWorldPoint]]) -> bytes:
+    with matplotlib.rc_context(STYLE):
+        figure = _figure(5.4, 4)
+        axes = figure.subplots()
+        for model, points in curves.items():
+            recall, precision = np.array([(p.recall, p.precision) for p in points], float).T
+            axes.plot(recall, precision, ".-", markersize=3, label=_short(model))
+        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+        axes.legend(frameon=False, title="Open world")
+        return _svg(figure)
+
+
+def defences(rows: list[dict[str, Any]]) -> bytes:
+    """Accuracy against each cost. Pacer's modes are squares."""
+    with matplotlib.rc_context(STYLE):
+        figure = _figure(10, 4.2)
+        costs = {"bandwidth_overhead": "added bandwidth", "median_delay_s": "median added delay, s"}
+        both = figure.subplots(1, 2, sharey=True)
+        for axes, (key, name) in zip(both, costs.items(), strict=True):
+            marks = []
+            for number, row in enumerate(rows):
+                style = {"color": f"C{number % 10}", "fillstyle": "none" if number > 9 else "full"}
+                shape = "s" if row["defence"].partition(",")[0] in modes.KEYS else "o"
+                axes.vlines(row[key], *row["interval"], style["color"], lw=1)
+                marks += axes.plot(row[key], row["accuracy"], shape, **style)
+            marks.append(axes.axhline(rows[0]["chance"], color="grey", lw=0.8, ls="--"))
+            axes.set(xlabel=name, ylim=(0, 1.03))
+        both[0].set(ylabel="top-1 accuracy of the best attack")
+        for axis in both[0].xaxis, both[0].yaxis:
+            axis.set_major_formatter(PercentFormatter(1, 0))
+        names = [*(_short(row["defence"]) for row in rows), "chance"]
+        figure.legend(marks, names, loc="outside right upper", frameon=False)
         return _svg(figure)
 
 

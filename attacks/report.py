@@ -1,10 +1,11 @@
-"""The audit as one HTML file, with no script and nothing to fetch."""
+"""An audit, or a comparison of defences, as one HTML file, with no script and nothing to fetch."""
 
 from base64 import b64encode
 from html import escape
 
-from . import plots, summary
+from . import plots, summary, tradeoff
 from .audit import INCONCLUSIVE, LEAK, NO_LEAK_FOUND, Audit, usable
+from .omissions import Omission
 from .trace import Dataset
 
 MEANING = {
@@ -66,6 +67,7 @@ def html(audit: Audit, dataset: Dataset, title: str, note: str = "") -> str:
         "</header>",
         _tag("p", summary.sample(audit)),
         _tag("p", summary.sensitivity(audit)),
+        *(_tag("p", line) for line in summary.leakage(audit)),
         *(_tag("p", str(omission)) for omission in audit.left_out),
         _tag("h2", "Traces"),
         _tag(
@@ -86,15 +88,31 @@ def html(audit: Audit, dataset: Dataset, title: str, note: str = "") -> str:
                 " for all the tests of this audit.",
             ),
             _table(summary.classifier_table(audit)),
+            _table(summary.measures_table(audit)),
             *(_table(summary.open_world_table(result)) for result in audit.classifiers),
             *(
                 _image(plots.confusion(result, names), f"Confusion matrix of {result.model}")
                 for result in audit.classifiers
             ),
         ]
+    if curves := {
+        c.model: c.measures.curve for c in audit.classifiers if c.measures and c.measures.curve
+    }:
+        page.append(_image(plots.precision_recall(curves), "Precision against recall"))
     if audit.leaks:
         page += [_tag("h2", "Features that leak"), _table(summary.leak_table(audit, 20))]
         page += [_image(plots.feature(leak, names), leak.feature) for leak in audit.leaks[:4]]
     counts = [[name, str(n)] for name, n in zip(dataset.names, dataset.counts, strict=True)]
     page += [_tag("h2", "Labels"), _table([["Label", "Traces"], *counts]), "</html>\n"]
     return "\n".join(page)
+
+
+def of_defences(rows: list[tradeoff.Row], left_out: list[Omission], title: str) -> str:
+    page = [HEAD, *(_tag(tag, f"Defences simulated on {title}") for tag in ("title", "h1"))]
+    if rows[0]["accuracy"] is not None:
+        description = "The best attack's accuracy against bandwidth, and against delay"
+        page += [_tag("p", f"{description}. Lower and further left is better.")]
+        page += [_image(plots.defences(rows), description, "wide")]
+    page += [_table(tradeoff.table(rows)), _tag("p", tradeoff.CAVEAT)]
+    page += [_tag("p", str(line)) for line in (*tradeoff.notes(rows), *left_out)]
+    return "\n".join([*page, "</html>\n"])

@@ -42,6 +42,36 @@ def classifier_table(audit: Audit) -> Table:
     ]
 
 
+def measures_table(audit: Audit) -> Table:
+    """For models that found something. The others' would be noise."""
+    rows = [["Model", "Top-2", "Top-5", "F1", "Folds", "Easiest pair", "Hardest pair"]]
+    for result in audit.classifiers:
+        if (found := result.measures) and result.score.p_value <= audit.alpha:
+            folds = list(map(percent, sorted(result.folds)))
+            rows.append(
+                [
+                    result.model,
+                    *map(percent, (found.top.get(2), found.top.get(5), found.f1)),
+                    f"{folds[0]} to {folds[-1]}" if len(folds) > 1 else "-",
+                    *(
+                        f"{' and '.join(pairs[0].labels)}: {percent(pairs[0].accuracy)}"
+                        for pairs in (found.easiest_pairs, found.hardest_pairs)
+                    ),
+                ]
+            )
+    return rows
+
+
+def leakage(audit: Audit) -> list[str]:
+    if not (found := audit.leakage):
+        return []
+    return [
+        f"A trace gives away {found.bits:.2f} to {found.bits_at_most:.2f} of its label's"
+        f" {found.label_bits:.2f} bits. No attacker with our features errs less than an estimated"
+        f" {found.least_error:.1%}."
+    ]
+
+
 def open_world_table(result: Classification) -> Table:
     return [[f"Open world: {result.model}, threshold", "Precision", "Recall", "False alarms"]] + [
         [
@@ -97,12 +127,14 @@ def aligned(table: Sequence[Sequence[str]]) -> str:
 
 
 def text(audit: Audit) -> str:
-    tables = [classifier_table(audit), *map(open_world_table, audit.classifiers)]
-    tables.append(leak_table(audit, 5))
+    tables = [classifier_table(audit), measures_table(audit)]
+    tables += [*map(open_world_table, audit.classifiers), leak_table(audit, 5)]
     return "\n\n".join(
         [
             "\n".join([f"Verdict: {audit.verdict}", *(f"  {reason}" for reason in audit.reasons)]),
             *(aligned(table) for table in tables if len(table) > 1),
-            "\n".join([sample(audit), sensitivity(audit), *map(str, audit.left_out)]),
+            "\n".join(
+                [sample(audit), sensitivity(audit), *leakage(audit), *map(str, audit.left_out)]
+            ),
         ]
     )

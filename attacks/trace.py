@@ -1,5 +1,6 @@
 """What an observer saw: traces, and sets of them with labels."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -14,6 +15,7 @@ Ints = NDArray[np.integer[Any]]
 
 # The label of traces that belong to none of the pages or videos under watch.
 UNMONITORED = "unmonitored"
+TAB_SEPARATOR = "+"
 UP, DOWN = 1, -1
 DIRECTIONS = {"up": UP, "down": DOWN}
 
@@ -49,6 +51,13 @@ class Trace:
     def volume(self) -> int:
         return int(np.abs(self.sizes).sum(dtype=np.int64))
 
+    def digest(self) -> bytes:
+        """The same for equal traces, whichever format they were read from."""
+        nanoseconds = np.round(self.times * 1e9).astype(np.int64)
+        return hashlib.sha256(
+            nanoseconds.tobytes() + self.sizes.astype(np.int32).tobytes()
+        ).digest()
+
     def way(self, direction: int) -> "Trace":
         """The packets of one direction, on the clock of the whole trace."""
         chosen = self.sizes * direction > 0
@@ -82,6 +91,7 @@ class Dataset:
     names: list[str]
     origins: list[Origin] = field(default_factory=list)  # one for each trace, or none
     left_out: LeftOut = field(default_factory=LeftOut)
+    multi_tab: bool = False  # each name then lists the labels of a trace's tabs, as in "3+17"
 
     @classmethod
     def of(cls, labelled: Iterable[tuple[str, Trace]]) -> Self:
@@ -101,7 +111,12 @@ class Dataset:
         """These traces in this order, and only the labels that they have."""
         chosen = Dataset.of((self.names[self.labels[at]], self.traces[at]) for at in indices)
         origins = [self.origins[at] for at in indices] if self.origins else []
-        return replace(chosen, origins=origins, left_out=self.left_out)
+        return replace(chosen, origins=origins, left_out=self.left_out, multi_tab=self.multi_tab)
+
+    def canonical(self) -> "Dataset":
+        """In an order that depends on the traces alone, so that no result depends on file names."""
+        keys = [(label, trace.digest()) for label, trace in self.items()]
+        return self.select(sorted(range(len(self)), key=keys.__getitem__))
 
     @property
     def held_out(self) -> NDArray[np.bool_] | None:

@@ -60,7 +60,7 @@ class Plan:
 
 def for_documents(corpus: Documents, settings: Settings, old: Plan | None) -> tuple[Plan, Outcome]:
     sizes, bounds = corpus.sizes, (settings.min_size, settings.max_classes)
-    like = np.zeros(len(sizes), np.int8) if settings.mix_kinds else kinds.of(corpus.names)
+    like = kinds.of(corpus.names) * (not settings.mix_kinds)
     if old:
         labels = kinds.updated(sizes, like, old.labels_of(corpus.names), old.limits, *bounds)
     else:

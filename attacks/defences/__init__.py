@@ -1,23 +1,34 @@
 """Defences, applied to recorded traces. Every result is a simulation; NOTES says what it omits."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from pacer.base.errors import InputError
-from pacer.base.units import MS, SECOND, format_rate, format_time
-from pacer.config.schedule import Schedule
-from pacer.config.shape import Cover
+from pacer.base.errors import InputError, PacerError
 
+from .. import plugins
 from ..progress import progress
-from ..trace import DOWN, UP, Dataset, Trace
-from . import engine, padding
-from .base import Defended
+from ..trace import Dataset, Trace
+from . import link, modes, padding, regulator, wtfpad
+from .base import Defended as Defended
+from .modes import LARGEST_ACK as LARGEST_ACK
+from .modes import SLOWEST_COVER as SLOWEST_COVER
+from .modes import TCP_HEADERS as TCP_HEADERS
+from .modes import Parameters as Parameters
 
 TOR_CELL = 512
-TCP_HEADERS, LARGEST_ACK = 52, 80
-SLOWEST_COVER = 50_000
+# A trace, the size of a cell and a random generator; then its parameters, each with a default.
+Defence = Callable[..., Defended | Trace]
+_OTHERS: dict[str, Defence] = {
+    "none": lambda trace, cell, rng: Defended.of(trace, trace.duration),
+    "tamaraw": padding.tamaraw,
+    "front": padding.front,
+    "regulator": regulator.regulator,
+    "wtfpad": wtfpad.wtfpad,
+}
 _OPEN_LOOP = "Bytes are offered when the trace had them, so delays don't add up as they would."
 NOTES = {
     "none": "",
@@ -27,21 +38,10 @@ NOTES = {
     " answer at once. The number of exchanges is not hidden.",
     "one-exchange": "A whole trace is one request and one reply, as if the page were one object.",
     "tamaraw": _OPEN_LOOP,
-    "front": "Dummies are taken to delay nothing.",
+    "front": "Dummies delay nothing, except at --bottleneck.",
+    "regulator": _OPEN_LOOP,
+    "wtfpad": "Dummies delay nothing, except at --bottleneck. Timers don't use up their tokens.",
 }
-
-
-@dataclass(frozen=True)
-class Parameters:
-    """What is None is derived from the traces."""
-
-    down: int | None = None  # bits a second of cover
-    up: int | None = None
-    burst_ns: int | None = None
-    round_trip_ns: int = 20 * MS
-    timing: Schedule = Schedule()
-    min_size: int | None = None  # labels that share classes
-    seed: int = 0
 
 
 def with_sizes(dataset: Dataset) -> Dataset:
@@ -52,66 +52,70 @@ def with_sizes(dataset: Dataset) -> Dataset:
     return replace(dataset, traces=traces)
 
 
-def _streams(dataset: Dataset) -> list[Trace]:
-    """The applications' bytes. A tunnel carries neither TCP's headers nor its acknowledgements."""
-    if len({size for trace in dataset.traces for size in np.unique(np.abs(trace.sizes))}) == 1:
-        return dataset.traces  # cells, not packets
-    streams = []
-    for label, trace in dataset.items():
-        data = np.abs(trace.sizes) > LARGEST_ACK
-        if not data.any():
-            raise InputError(f"a trace of label {label!r} carries no data; remove it")
-        sizes = trace.sizes[data]
-        streams.append(Trace(trace.times[data], sizes - np.sign(sizes) * TCP_HEADERS))
-    return streams
+def _values(words: list[str], parsers: dict[str, Callable[[str], Any]]) -> dict[str, Any]:
+    values = {}
+    for word in words:
+        key, _, text = (part.strip() for part in word.partition("="))
+        if (key := key.lower().replace("-", "_")) not in parsers:
+            raise InputError(
+                f"it has no {key!r}; its parameters are {', '.join(parsers) or 'none'}"
+            )
+        try:
+            values[key] = parsers[key](text)
+        except ValueError as error:
+            raise InputError(f"{key} is wrong: {error}") from None
+    return values
 
 
-def _cover(name: str, dataset: Dataset, given: Parameters) -> tuple[str, Callable[[int], Defended]]:
-    streams = _streams(dataset)
-    usual = max(float(np.median([trace.duration for trace in streams])), 0.1)
-
-    def rate(direction: int) -> int:
-        """Twice what the usual trace needs."""
-        volume = np.median([trace.way(direction).volume for trace in streams])
-        return max(round(float(f"{16 * volume / usual:.2g}")), SLOWEST_COVER)
-
-    step = given.burst_ns or min(round(float(f"{usual:.1g}") * SECOND), 60 * SECOND)
-    shape = Cover(given.down or rate(DOWN), given.up or rate(UP), step if name == "burst" else 0)
-    setting = f"{format_rate(shape.down)} down, {format_rate(shape.up)} up"
-    if shape.burst_ns:
-        setting += f", steps of {format_time(step)}"
-    tunnel = engine.Tunnel(shape, given.round_trip_ns)
-    watch = None if shape.burst_ns else max(usual, 1.0)
-    return setting, lambda index: engine.cover(tunnel, streams[index], watch)
-
-
-def _exchanges(
-    name: str, dataset: Dataset, given: Parameters
+def _mode(
+    name: str, words: list[str], dataset: Dataset, given: Parameters
 ) -> tuple[str, Callable[[int], Defended]]:
-    visits = [engine.turns(stream, name == "one-exchange") for stream in _streams(dataset)]
-    min_size = min(given.min_size or len(dataset.names), len(dataset.names))
-    shape, classes = engine.fit(dataset, visits, given.timing, min_size)
-    site = shape.schedule
-    largest = max(*site.classes, site.default.request_cells, site.default.cells, site.max_part)
-    tunnel = engine.Tunnel(shape, given.round_trip_ns, largest)
-    return (
-        f"groups of {min_size} labels or more",
-        lambda index: engine.exchanges(tunnel, visits[index], classes[dataset.labels[index]]),
-    )
+    keys = modes.KEYS[name]
+    values = _values(words, {key: parse for key, (_, parse) in keys.items()})
+    given = replace(given, **{keys[key][0]: value for key, value in values.items()})
+    return (modes.exchanges if "exchange" in name else modes.cover)(name, dataset, given)
 
 
-def _other(name: str, dataset: Dataset, given: Parameters) -> tuple[str, Callable[[int], Defended]]:
-    traces, rng = dataset.traces, np.random.default_rng(given.seed)
-    if name == "none":
-        return "", lambda index: Defended.of(traces[index], traces[index].duration)
-    cell = max(int(np.abs(trace.sizes).max()) for trace in traces)
-    if name == "tamaraw":
-        return f"cells of {cell} bytes", lambda index: padding.tamaraw(traces[index], cell)
-    return f"dummies of {cell} bytes", lambda index: padding.front(traces[index], cell, rng)
+def _other(
+    name: str, words: list[str], dataset: Dataset, given: Parameters
+) -> tuple[str, Callable[[int], Defended]]:
+    function = _OTHERS.get(name) or plugins.find("defence", name, ", ".join(NOTES))
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) < 3 or any(each.default is each.empty for each in parameters[3:]):
+        raise InputError("it must take (trace, cell, rng), and have a default for all else")
+    kinds = {
+        each.name: float if each.annotation in (float, "float") else type(each.default)
+        for each in parameters[3:]
+    }
+    values = _values(words, {key: kind for key, kind in kinds.items() if kind in (int, float, str)})
+    cell = max(int(np.abs(trace.sizes).max()) for trace in dataset.traces)
+
+    def defend(index: int) -> Defended:
+        trace = dataset.traces[index]
+        result = function(trace, cell, np.random.default_rng([given.seed, index]), **values)
+        if isinstance(result, Trace):
+            result = Defended.of(result, trace.duration)
+        if not isinstance(result, Defended) or not len(result.trace) or 0 in result.trace.sizes:
+            raise PacerError(f"defence {name}: must return a Trace or a Defended, with packets")
+        if name not in _OTHERS:
+            result = replace(result, trace=Trace.of(result.trace.times, result.trace.sizes))
+        return link.through(result, given.bottleneck) if given.bottleneck else result
+
+    return "" if name == "none" else f"cells of {cell} bytes", defend
 
 
-def apply(name: str, dataset: Dataset, given: Parameters) -> tuple[str, list[Defended]]:
-    """The defence's setting in words, and what it makes of each trace."""
-    kinds = {"cover": _cover, "burst": _cover, "exchanges": _exchanges, "one-exchange": _exchanges}
-    setting, defend = kinds.get(name, _other)(name, dataset, given)
-    return setting, [defend(index) for index in progress(range(len(dataset)), name, "trace")]
+def apply(spec: str, dataset: Dataset, given: Parameters) -> tuple[str, list[Defended]]:
+    """The setting in words, and what becomes of each trace. `spec` is as for --defence."""
+    name, *words = spec.split(",")
+    try:
+        setting, defend = (_mode if name in modes.KEYS else _other)(name, words, dataset, given)
+        return setting, [defend(index) for index in progress(range(len(dataset)), name, "trace")]
+    except InputError as error:
+        named = str(error).startswith(("--defence", "unknown"))
+        raise InputError(str(error) if named else f"--defence {spec}: {error}") from None
+
+
+def check(spec: str) -> None:
+    """Try it on one small trace, so that a mistake shows before the long part of the work."""
+    trace = Trace.of(np.arange(100) / 50, [TOR_CELL, *[-TOR_CELL] * 4] * 20)
+    apply(spec, Dataset.of([("trial", trace)]), Parameters())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
+from pacer.base.errors import InputError
+
 from ..trace import Trace
 
 
@@ -16,3 +18,9 @@ class Defended:
     @classmethod
     def of(cls, trace: Trace, finished: float) -> Self:
         return cls(trace, trace.volume, finished)
+
+
+def check(low: float, high: float, **parameters: float) -> None:
+    for name, value in parameters.items():
+        if not low <= value <= high:
+            raise InputError(f"{name} is {value:g}; choose from {low:g} to {high:g}")

@@ -22,6 +22,7 @@ from pacer.runtime import limits
 
 from ..formats.capture import UDP_HEADERS
 from ..trace import DOWN, UP, Dataset, Trace
+from . import link
 from .base import Defended
 
 CELL = abi.CELL_STOCK
@@ -62,10 +63,12 @@ def _library() -> ctypes.CDLL:
 
 
 class Tunnel:
-    """Each visit gets a new tunnel, over a network that loses nothing and has no bottleneck."""
+    """Each visit gets a new tunnel, over a network that loses packets only at its bottleneck."""
 
-    def __init__(self, shape: Shape, round_trip_ns: int, largest_part: int = 0) -> None:
-        self.shape, self.round_trip_ns = shape, round_trip_ns
+    def __init__(
+        self, shape: Shape, round_trip_ns: int, largest_part: int = 0, bottleneck: int | None = None
+    ) -> None:
+        self.shape, self.round_trip_ns, self.bottleneck = shape, round_trip_ns, bottleneck
         self.start = 100 * MS + 5 * round_trip_ns  # the handshake is over by then
         classes = shape.classes()
         self._classes = (abi.Class * len(classes))(*classes)
@@ -116,12 +119,13 @@ class Tunnel:
             for counter, value in zip(declared, values, strict=False)
             if counter.departure
         )
-        return Defended(
+        result = Defended(
             Trace.of((times[seen] - self.start) / SECOND, sizes[seen]),
             int(np.abs(sizes[paid]).sum()),
             (replay.finished - self.start) / SECOND,
             departures,
         )
+        return link.through(result, self.bottleneck) if self.bottleneck else result
 
 
 def cover(tunnel: Tunnel, stream: Trace, watch: float | None) -> Defended:

@@ -49,7 +49,7 @@ def load(
     With `test`, classifiers train on all of `path` and are tested on that second set. `limit`
     keeps the first so many traces of each label, on each side of a split.
     """
-    left_out, spool = LeftOut(), Spool()
+    left_out, spool, multi_tab = LeftOut(), Spool(), False
     source = Source(options or CaptureOptions(), label_from, left_out)
     found: list[tuple[tuple[int, int], str, Origin]] = []
     seen: Counter[tuple[str, bool | None]] = Counter()
@@ -60,7 +60,8 @@ def load(
                 name, held_out, other_labels = entry.place
                 label = UNMONITORED if name == unmonitored else printable(name)
                 held_out = bool(side) if test else held_out
-                if limit and seen[label, held_out] >= limit:
+                keys = [(tab, held_out) for tab in entry.tabs or [label]]
+                if limit and all(seen[key] >= limit for key in keys):
                     left_out.add("traces past --limit", entry.file)
                     continue
                 try:
@@ -73,7 +74,8 @@ def load(
                     left_out.traces[label] += 1
                     faults.append(str(error))
                     continue
-                seen[label, held_out] += 1
+                seen.update(keys)
+                multi_tab |= bool(entry.tabs)
                 origin = Origin(entry.file, held_out, other_labels)
                 found.append(((side, entry.order), label, origin))
         except OSError as error:
@@ -83,7 +85,9 @@ def load(
     dataset = Dataset.of(zip((label for _, label, _ in found), spool.traces, strict=True))
     if unmonitored is not None and dataset.unmonitored is None:
         raise InputError(f"{path}: has no label {unmonitored!r}; check --unmonitored")
-    dataset = replace(dataset, origins=[origin for *_, origin in found], left_out=left_out)
+    dataset = replace(
+        dataset, origins=[origin for *_, origin in found], left_out=left_out, multi_tab=multi_tab
+    )
     return dataset.select(sorted(range(len(found)), key=lambda index: found[index][0]))
 
 

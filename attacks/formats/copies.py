@@ -74,4 +74,5 @@ def find(frames: Frames, packets: Packets) -> NDArray[np.bool_]:
     lesser = {
         view for seen in witnesses.values() for view in sorted(seen, key=rank.__getitem__)[1:]
     }
-    return copies | np.array([view in lesser for view in views])
+    copies[[view in lesser for view in views]] = True
+    return copies

@@ -4,7 +4,7 @@ import lzma
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from pacer.base.errors import InputError
 
 from ..omissions import LeftOut
 from ..progress import progress
-from ..trace import Trace
+from ..trace import TAB_SEPARATOR, UNMONITORED, Trace
 from . import capture, layout, pcap, text, wflib
 from .capture import CaptureOptions
 from .layout import LAYOUT, Place
@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     place: Place
     order: int  # among the entries of its source, which may come in another
     read: Callable[[], Trace]
+    tabs: Sequence[str] = ()  # its labels, if it has several
 
 
 def read_trace(
@@ -113,8 +114,9 @@ class Source:
             yield Entry(str(file), place, 0, partial(self._read_file, file))
 
     def _arrays(self, path: Path, held_out: bool | None) -> Iterator[Entry]:
-        for label, name, read in wflib.rows(path):
-            yield Entry(name, Place(label, held_out, {}), 0, read)
+        for labels, name, read in wflib.rows(path):
+            place = Place(TAB_SEPARATOR.join(labels) or UNMONITORED, held_out, {})
+            yield Entry(name, place, 0, read, labels if len(labels) > 1 else ())
 
     def _archive(self, path: Path) -> Iterator[Entry]:
         def read(member: tarfile.TarInfo, name: str) -> Trace:

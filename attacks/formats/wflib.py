@@ -1,19 +1,23 @@
-"""WFlib's .npz: `X` holds direction times seconds, padded with zeros, and `y` the labels."""
+"""WFlib's .npz: `X` holds direction times seconds, padded with zeros, and `y` the labels.
+
+In a multi-tab set, `y` has a column for each label, with 1 in those that a trace has.
+"""
 
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pacer.base.errors import InputError
 
 from ..omissions import EmptyTrace
 from ..progress import progress
-from ..trace import Dataset, Floats, Trace
+from ..trace import TAB_SEPARATOR, Dataset, Floats, Trace
 
 # A packet at time zero would read as padding.
 ORIGIN = 1e-6
@@ -61,27 +65,35 @@ def _trace(row: Floats, name: str, sizes: bool) -> Trace:
     return Trace.of(np.abs(values), np.sign(values))
 
 
-def rows(path: Path) -> Iterator[tuple[str, str, Callable[[], Trace]]]:
-    """For each row, its label, its name in messages, and a function that gives its trace."""
+def _labels(y: NDArray[Any], names: list[str] | None, path: Path) -> list[list[str]]:
+    if y.ndim == 2 and min(y.shape) > 1:
+        if len(bad := np.flatnonzero(~np.isin(y, (0, 1)).all(axis=1))):
+            raise InputError(f"{path}: y[{bad[0]}] must have a 0 or a 1 for each label")
+        return [list(map(str, np.flatnonzero(row))) for row in y]
+    labels = []
+    for number, label in enumerate(y.ravel().tolist()):
+        if isinstance(label, float) and label.is_integer():
+            label = int(label)
+        if names is not None and label not in range(len(names)):
+            raise InputError(f"{path}: y[{number}] is {label}, which has no entry in `names`")
+        labels.append([str(label if names is None else names[label])])
+    return labels
+
+
+def rows(path: Path) -> Iterator[tuple[list[str], str, Callable[[], Trace]]]:
+    """For each row, its labels, its name in messages, and a function that gives its trace."""
     try:
         with zipfile.ZipFile(path) as members, np.load(path, allow_pickle=False) as archive:
             if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
                 raise InputError(f"{path}: over {MAX_BYTES >> 30} GiB unpacked; split the set")
-            labels = archive["y"].ravel().tolist()
             names = archive["names"].tolist() if "names" in archive else None
+            labels = _labels(archive["y"], names, path)
             numbers, sizes = iter(progress(range(len(labels)), "Reading", "trace")), None
             for block in _blocks(members.open("X.npy"), len(labels), path):
                 sizes = _holds_sizes(block) if sizes is None else sizes
                 for row, number in zip(block, numbers, strict=False):
-                    label, name = labels[number], f"{path}, row {number} of X"
-                    if isinstance(label, float) and label.is_integer():
-                        label = int(label)
-                    if names is not None and label not in range(len(names)):
-                        raise InputError(
-                            f"{path}: y[{number}] is {label}, which has no entry in `names`"
-                        )
-                    label = label if names is None else names[label]
-                    yield str(label), name, partial(_trace, row, name, sizes)
+                    name = f"{path}, row {number} of X"
+                    yield labels[number], name, partial(_trace, row, name, sizes)
     except KeyError:
         raise InputError(f"{path}: a WFlib file needs the arrays X and y") from None
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -89,7 +101,7 @@ def rows(path: Path) -> Iterator[tuple[str, str, Callable[[], Trace]]]:
 
 
 def read(path: Path) -> Iterator[tuple[str, Trace]]:
-    return ((label, trace()) for label, _, trace in rows(path))
+    return ((TAB_SEPARATOR.join(labels), trace()) for labels, _, trace in rows(path))
 
 
 def write(dataset: Dataset, path: Path) -> None:

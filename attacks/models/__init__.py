@@ -1,14 +1,11 @@
 """Classifiers, by name. A user's own is named by its file or module, or by an entry point."""
 
-import importlib
-import importlib.metadata
 import importlib.util
-import runpy
 from collections.abc import Callable
-from pathlib import Path
 
 from pacer.base.errors import InputError
 
+from .. import plugins
 from .base import Model, Settings
 
 __all__ = ["NETWORKS", "Model", "Settings", "expand", "find"]
@@ -19,6 +16,7 @@ NETWORKS = {
     "df": "DeepFingerprinting",
     "tiktok": "TikTok",
     "rf": "RobustFingerprinting",
+    "varcnn": "VarCNN",
 }
 
 Factory = Callable[[Settings], Model]
@@ -32,35 +30,16 @@ def expand(names: list[str] | None) -> list[str]:
 
 
 def find(name: str) -> Factory:
+    factory: Factory
     if name == "kfp":
-        return _load(name, f"{__name__}.forest", "Forest")
-    if name in NETWORKS:
-        if importlib.util.find_spec("tensorflow") is None:
-            raise InputError(
-                f"--model {name} needs TensorFlow: in Pacer's source folder, run"
-                " `pip install '.[tensorflow]'`, or use --model kfp"
-            )
-        return _load(name, f"{__name__}.neural", NETWORKS[name])
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS, name=name):
-        return _load(name, entry.module, entry.attr)
-    source, _, attribute = name.rpartition(":")
-    if not source:
+        factory = plugins.load("model", name, f"{__name__}.forest", "Forest")
+    elif name not in NETWORKS:
+        factory = plugins.find("model", name, f"kfp, {', '.join(NETWORKS)}, all and none")
+    elif importlib.util.find_spec("keras") is None:
         raise InputError(
-            f"unknown model {name!r}; choose from kfp, {', '.join(NETWORKS)}, all and none,"
-            " or name your own as FILE.py:CLASS or MODULE:CLASS"
+            f"--model {name} needs TensorFlow: in Pacer's source folder, run"
+            " `pip install '.[tensorflow]'`, or use --model kfp"
         )
-    return _load(name, source, attribute)
-
-
-def _load(name: str, source: str, attribute: str) -> Factory:
-    try:
-        if source.endswith(".py"):
-            members = runpy.run_path(source, run_name=Path(source).stem)
-        else:
-            members = vars(importlib.import_module(source))
-    except (OSError, ImportError, SyntaxError) as error:
-        raise InputError(f"--model {name}: can't load {source}: {error}") from error
-    if attribute not in members:
-        raise InputError(f"--model {name}: {source} defines no {attribute}")
-    factory: Factory = members[attribute]
+    else:
+        factory = plugins.load("model", name, f"{__name__}.neural", NETWORKS[name])
     return factory

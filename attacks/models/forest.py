@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from ..progress import progress
 from ..trace import DOWN, UP, Floats, Ints, Trace
-from .base import Settings
+from .base import Settings, keep
 
 
 def _spread(values: Floats | Ints) -> Floats:
@@ -85,10 +85,12 @@ def features(trace: Trace) -> Floats:
 
 class Forest:
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.forest = RandomForestClassifier(100, random_state=settings.seed)
 
     def fit(self, traces: Sequence[Trace], labels: Ints) -> None:
         self.forest.fit(self._table(traces), labels)
+        keep(self, self.settings)
 
     def predict(self, traces: Sequence[Trace]) -> Floats:
         return np.asarray(self.forest.predict_proba(self._table(traces)))

@@ -1,78 +1,29 @@
 """Convolutional networks from the literature. Importing this module imports TensorFlow.
 
 The layers are those of each paper. Inputs are cut to the length that the training traces need,
-and the learning rate decays, so that the networks train in minutes on a CPU.
+and the learning rate decays. Documentation/attacks.md lists every difference.
 """
 
-import os
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..progress import progress
-from ..trace import Floats, Ints, Trace
-from .base import Settings
+from ..trace import DOWN, UP, Floats, Ints, Trace
+from .base import Settings, keep
+from .network import Network as Network
+from .network import keras
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-import keras  # noqa: E402
-import tensorflow  # noqa: E402
-from keras import layers  # noqa: E402
+layers = keras.layers
 
 
-class Network(ABC):
-    """A Keras classifier. A subclass turns a trace into an array, and lists its layers."""
+def _length(traces: Sequence[Trace]) -> int:
+    return int(np.clip(np.percentile([len(trace) for trace in traces], 80), 256, 5000))
 
-    epochs = 30
-    batch = 32
-    rate = 0.002
-    optimizer = "Adam"
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-
-    def measure(self, traces: Sequence[Trace]) -> None:  # noqa: B027
-        """Fix the size and scale of the input. Sees training traces only."""
-
-    @abstractmethod
-    def encode(self, trace: Trace) -> Floats: ...
-
-    @abstractmethod
-    def stack(self, classes: int) -> list[Any]:
-        """The layers, ending in a probability for each class."""
-
-    def fit(self, traces: Sequence[Trace], labels: Ints) -> None:
-        keras.backend.clear_session()
-        keras.utils.set_random_seed(self.settings.seed)
-        tensorflow.config.experimental.enable_op_determinism()
-        self.measure(traces)
-        inputs = self._inputs(traces)
-        epochs = self.settings.epochs or self.epochs
-        # A small set gets small batches, or it would end its training after a few steps.
-        batch = int(np.clip(len(inputs) // 8, min(4, len(inputs)), self.batch))
-        steps = len(inputs) // batch
-        rate = keras.optimizers.schedules.CosineDecay(self.rate, epochs * steps, alpha=0.02)
-        self.network = keras.Sequential(
-            [keras.Input(inputs.shape[1:]), *self.stack(int(labels.max()) + 1)]
-        )
-        self.network.compile(
-            getattr(keras.optimizers, self.optimizer)(rate), "sparse_categorical_crossentropy"
-        )
-        rng = np.random.default_rng(self.settings.seed)
-        for _ in progress(range(epochs), type(self).__name__, "epoch"):
-            for chosen in rng.permutation(len(inputs))[: steps * batch].reshape(steps, batch):
-                self.network.train_on_batch(inputs[chosen], labels[chosen])
-
-    def predict(self, traces: Sequence[Trace]) -> Floats:
-        batches = (traces[at : at + 128] for at in range(0, len(traces), 128))
-        return np.concatenate(
-            [np.asarray(self.network(self._inputs(batch), training=False)) for batch in batches]
-        )
-
-    def _inputs(self, traces: Sequence[Trace]) -> Floats:
-        return np.stack([self.encode(trace).astype(np.float32) for trace in traces])
+def _fitted(values: Floats | Ints, length: int) -> Floats:
+    return np.pad(values[:length].astype(np.float32), (0, max(length - len(values), 0)))
 
 
 def _normalise() -> Any:
@@ -88,14 +39,19 @@ class PaperCNN(Network):
     rate = 0.001
 
     def measure(self, traces: Sequence[Trace]) -> None:
-        longest = max(trace.duration for trace in traces)
-        self.bins = int(np.clip(longest / self.settings.window + 1, 64, 4096))
+        usual = np.percentile([trace.duration for trace in traces], 90)
+        self.bins = int(np.clip(usual / self.settings.window + 1, 64, 4096))
+        self.by_size = [False, True] if any(t.volume > len(t) for t in traces) else [False]
+        # One scale for all traces. Scaling each by itself would erase how large it is.
+        self.scale = np.max([self._rows(trace).max(axis=1) for trace in traces], axis=0).clip(1)
+
+    def _rows(self, trace: Trace) -> Floats:
+        window = self.settings.window
+        rows = [trace.binned(window, self.bins, by_size) for by_size in self.by_size]
+        return np.asarray(np.sqrt(np.vstack(rows)))
 
     def encode(self, trace: Trace) -> Floats:
-        window = self.settings.window
-        rows = np.vstack([trace.binned(window, self.bins, by_size) for by_size in (False, True)])
-        rows -= rows.min(axis=1, keepdims=True)
-        return np.asarray(rows / np.maximum(rows.max(axis=1, keepdims=True), 1))[..., None]
+        return np.asarray(self._rows(trace) / self.scale[:, None])[..., None]
 
     def stack(self, classes: int) -> list[Any]:
         return [
@@ -116,14 +72,13 @@ class DeepFingerprinting(Network):
     optimizer = "Adamax"
 
     def measure(self, traces: Sequence[Trace]) -> None:
-        self.length = int(np.clip(np.percentile([len(t) for t in traces], 80), 256, 5000))
+        self.length = _length(traces)
 
     def values(self, trace: Trace) -> Floats:
         return np.sign(trace.sizes).astype(np.float32)
 
     def encode(self, trace: Trace) -> Floats:
-        values = self.values(trace)[: self.length]
-        return np.pad(values, (0, self.length - len(values)))[:, None]
+        return _fitted(self.values(trace), self.length)[:, None]
 
     def stack(self, classes: int) -> list[Any]:
         stack = []
@@ -171,3 +126,69 @@ class RobustFingerprinting(Network):
             if block[0] < 512:
                 stack += [layers.MaxPooling1D(3), layers.Dropout(0.3)]
         return [*stack, layers.GlobalAveragePooling1D(), layers.Softmax()]
+
+
+def _residual(x: Any, filters: int, dilations: tuple[int, int], stride: int) -> Any:
+    def convolve(x: Any, width: int, stride: int = 1, dilation: int = 1) -> Any:
+        options = {"dilation_rate": dilation, "use_bias": False, "kernel_initializer": "he_normal"}
+        return _normalise()(layers.Conv1D(filters, width, stride, "causal", **options)(x))
+
+    y = layers.ReLU()(convolve(x, 3, stride, dilations[0]))
+    y = convolve(y, 3, 1, dilations[1])
+    return layers.ReLU()(y + (convolve(x, 1, stride) if dilations[0] == 1 else x))
+
+
+def _totals(trace: Trace) -> list[float]:
+    count, down, up = len(trace), len(trace.way(DOWN)), len(trace.way(UP))
+    return [count, down, up, down / count, up / count, trace.duration, trace.duration / count]
+
+
+class _DilatedResNet(Network):
+    """Half of Var-CNN. Its input is a value for each packet, and then seven totals."""
+
+    rate = 0.001
+
+    def __init__(self, settings: Settings, of_gaps: bool) -> None:
+        super().__init__(settings)
+        self.of_gaps = of_gaps
+
+    def measure(self, traces: Sequence[Trace]) -> None:
+        self.length = _length(traces)
+        totals = np.array([_totals(trace) for trace in traces])
+        self.mean, self.spread = totals.mean(axis=0), totals.std(axis=0) + 1e-6
+
+    def encode(self, trace: Trace) -> Floats:
+        values = np.diff(trace.times, prepend=0) if self.of_gaps else np.sign(trace.sizes)
+        totals = (np.array(_totals(trace)) - self.mean) / self.spread
+        return np.append(_fitted(values, self.length), totals)
+
+    def stack(self, classes: int) -> list[Any]:
+        both = keras.Input((self.length + len(self.mean),))
+        x = layers.Conv1D(64, 7, 2, "same", use_bias=False)(both[:, : self.length, None])
+        x = layers.MaxPooling1D(3, 2, "same")(layers.ReLU()(_normalise()(x)))
+        for filters in 64, 128, 256, 512:
+            x = _residual(x, filters, (1, 2), 1 if filters == 64 else 2)
+            x = _residual(x, filters, (4, 8), 1)
+        totals = layers.ReLU()(_normalise()(layers.Dense(32)(both[:, self.length :])))
+        joined = layers.Concatenate()([layers.GlobalAveragePooling1D()(x), totals])
+        head = [layers.Dense(1024), _normalise(), layers.ReLU(), layers.Dropout(0.5)]
+        return [keras.Model(both, joined), *head, layers.Dense(classes, activation="softmax")]
+
+
+class VarCNN:
+    """Bhat et al., PoPETs 2019: the mean of a network on directions and one on gaps."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.halves = []
+        for name in "directions", "gaps":
+            folder = settings.folder and settings.folder / name
+            self.halves.append(_DilatedResNet(replace(settings, folder=folder), name == "gaps"))
+        self.settings = settings
+
+    def fit(self, traces: Sequence[Trace], labels: Ints) -> None:
+        for half in self.halves:
+            half.train(traces, labels)
+        keep(self, self.settings)
+
+    def predict(self, traces: Sequence[Trace]) -> Floats:
+        return np.asarray(np.mean([half.predict(traces) for half in self.halves], axis=0))

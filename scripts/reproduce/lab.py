@@ -20,10 +20,12 @@ from pacer.attacks.recording.client import HttpClient
 from pacer.attacks.recording.tap import Tap
 from pacer.lab import servers, tunnel
 from pacer.lab.namespaces import linked_namespaces
+from pacer.lab.path import emulated_path
 
 REPOSITORY = Path(__file__).parents[2]
 NGINX_MODULE = REPOSITORY / "build/nginx/ngx_http_pacer_module.so"
 LINK_RATE = "100mbit"
+WIDE_AREA = {"rtt": 0.060, "rate": 100e6, "loss": 0.005}
 TUNNEL_PORT, PROBE_PORT = 4500, 9999
 HIDDEN, ANY = "hidden", "any"
 CLONE_NEWNET = 0x40000000
@@ -50,11 +52,12 @@ class Run:
     models: tuple = ("kfp",)
     alpha: float = 0.01
     control: bool = True
+    epochs: int | None = None
+    priority: int = 0
 
     @property
     def engine_flags(self):
-        # The stock real-time priority, except beside the other tests.
-        return ["--priority", "0" if self.small else "10"]
+        return ["--priority", str(self.priority)]
 
 
 @contextmanager
@@ -87,14 +90,18 @@ def url(name):
 
 
 class Lab(ExitStack):
-    """The server's host sends through HTB. A neighbour's probes get what the server leaves."""
+    """On the local link the server's host sends through HTB. A neighbour gets what it leaves."""
 
-    def __init__(self, run, name):
+    def __init__(self, run, name, wide=False):
         super().__init__()
         self.run, self.ends = run, {}
         self.folder = run.out / name
         self.traces = self.folder / "traces"
         self.traces.mkdir(parents=True)
+        if wide:
+            path = self.enter_context(emulated_path(**WIDE_AREA))
+            self.client, self.server = path.client, path.server
+            return
         self.client, self.server = self.enter_context(linked_namespaces())
         share = f"rate 1mbit ceil {LINK_RATE} burst 30k cburst 30k quantum 1514"
         for line in (
@@ -175,7 +182,8 @@ def load(run, name):
 def judge(run, name, dataset, window=0.05, models=None):
     """Audit, print, and write NAME.html and NAME.json."""
     models = run.models if models is None else models
-    result = audit(dataset, models, Settings(window=window), run.alpha, run.control)
+    settings = Settings(epochs=run.epochs, window=window, folder=run.out / "trainings")
+    result = audit(dataset, models, settings, run.alpha, run.control)
     facts = run.out / name / "facts.json"
     note = facts.read_text() if facts.exists() else ""
     print(f"== {name}\n{summary.text(result)}\n{note}\n", file=sys.stderr, flush=True)

@@ -14,7 +14,8 @@ LARGEST = 200_000
 # A reply then lasts three grid steps, so a client that could react early would be seen to.
 SPACING = "400us"
 STYLESHEET = "_static/pygments.css"
-WINDOW = 0.01
+# Of the paper's CNN. An unshaped page on the local link is in within a few milliseconds.
+WINDOWS = {"pages-unshaped": 0.001, "pages-pacer": 0.005, "wide-unshaped": 0.02, "wide-pacer": 0.02}
 
 
 def _one_class(folder, count):
@@ -30,11 +31,9 @@ def _one_class(folder, count):
     return plan, {f"{size}-{name.replace('/', '_')}": url(name) for size, name in chosen}
 
 
-def record_pages(run, shaped):
-    if run.small and shaped == "early-release":
-        return  # on a busy machine, so few visits can miss it
-    count, repeat = (2, 20) if run.small else (4, 40) if shaped == "early-release" else (20, 25)
-    with Lab(run, f"pages-{shaped}") as lab:
+def record_pages(run, shaped, wide=False):
+    count, repeat = (2, 20) if run.small else (4, 40) if shaped == "early-release" else (10, 30)
+    with Lab(run, f"{'wide' if wide else 'pages'}-{shaped}", wide) as lab:
         plan, pages = _one_class(lab.folder, count)
         engine = []
         if shaped == "early-release":
@@ -46,12 +45,22 @@ def record_pages(run, shaped):
             with client.visit() as fetch:
                 return fetch(pages[page]) + client((url(STYLESHEET),))
 
-        seconds = 0.25 if shaped == "unshaped" else 0.6
-        lab.record(
-            visit,
-            pages,
-            Plan(repeat, 0, seconds, tail=0.03 if shaped == "unshaped" else 0.15),
-        )
+        seconds = (0.25 if shaped == "unshaped" else 0.6) + 0.8 * wide
+        tail = (0.03 if shaped == "unshaped" else 0.15) + 0.15 * wide
+        lab.record(visit, pages, Plan(repeat, 0, seconds, tail))
+
+
+def record_wide(run, shaped):
+    record_pages(run, shaped, wide=True)
+
+
+def judge_wide(run, path="wide"):
+    for name, needed in (f"{path}-unshaped", 0.95), (f"{path}-pacer", HIDDEN):
+        yield name, judge(run, name, load(run, name), WINDOWS[name]), needed
+
+
+def judge_pages(run):
+    return judge_wide(run, "pages")
 
 
 def _one_more_cell(trace):
@@ -67,12 +76,8 @@ def _one_cell_late(trace):
     return Trace.of(times, trace.sizes)
 
 
-def judge_pages(run):
-    yield "pages-unshaped", judge(run, "pages-unshaped", load(run, "pages-unshaped"), WINDOW), 0.95
+def judge_planted(run):
     shaped = load(run, "pages-pacer")
-    yield "pages-pacer", judge(run, "pages-pacer", shaped, WINDOW), HIDDEN
-    if run.small:
-        return
     name = "pages-early-release"
     yield name, judge(run, name, load(run, name), models=["kfp"]), 0.0
     # These two are written into one page's real captures, so they must show through real noise.

@@ -95,7 +95,7 @@ def test_hits_of_apaches_quick_cache_get_their_class(site, tmp_path):
     with sites.apache(tmp_path / "web", *site, extra) as web:
         for headers in "", "", "If-None-Match: *\r\n":
             assert {target: indicated(web, target, headers) for target in expected} == expected
-    assert (tmp_path / "cache.log").read_text().split()[3:6] == ["1"] * 3
+    assert (tmp_path / "cache.log").read_text().splitlines()[3:6] == ["cache hit"] * 3
 
 
 @pytest.mark.parametrize(
