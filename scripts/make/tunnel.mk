@@ -1,4 +1,4 @@
-.PHONY: demo check-cli test-live
+.PHONY: demo check-cli test-live test-promises
 
 demo: build
 	@pacer demo
@@ -10,5 +10,9 @@ test-live: build
 	@$(APT) curl iproute2 memcached nginx openssl procps python3.11-doc util-linux wrk
 	$(PYTEST) tests/live
 
+test-promises: build
+	@$(APT) binutils procps
+	$(PYTEST) tests/promises
+
 CHECKS += check-cli
-LIVE_TESTS += test-live
+LIVE_TESTS += test-live test-promises

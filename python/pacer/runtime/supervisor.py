@@ -72,16 +72,16 @@ class Supervisor:
         stack: ExitStack,
         command: str,
         load: Callable[[], Config],
-        signals: socket.socket,
+        stop: socket.socket,
         requests: socket.socket,
     ) -> None:
-        self._load, self._signals = load, signals
+        self._load, self._signals = load, stop
         config = load()
         # A service must come back after a revocation, but flags are typed anew.
         if command != "up" or not config.peers:
             config.require_keys()
         self._selector = stack.enter_context(selectors.DefaultSelector())
-        self._selector.register(signals, selectors.EVENT_READ)
+        self._selector.register(stop, selectors.EVENT_READ)
         attachment = stack.enter_context(engine.attached(config))
         self._directory = None
         if config.listen:
