@@ -8,6 +8,11 @@
 
 /* For getname(): the peer, even of a socket that is still connecting, as SO_PEERNAME asks. */
 #define ANY_PEER 2
+#define REST_MS 20
+
+/* These take a struct sockaddr before Linux 6.19, and a struct sockaddr_unsized since. */
+#define bind_to(socket, name, length) kernel_bind(socket, (void *)(name), length)
+#define connect_to(socket, name, length) kernel_connect(socket, (void *)(name), length, O_NONBLOCK)
 
 struct stream {
 	struct gpace_watch watch;
@@ -19,6 +24,7 @@ struct listener {
 	struct gpace_watch watch;
 	struct list_head node;
 	struct pacer_listen settings;
+	struct delayed_work rest;
 };
 
 static_assert(sizeof(struct gp_span) == sizeof(struct kvec));
@@ -140,7 +146,7 @@ static int bind_source(struct socket *socket, const struct pacer_address *source
 
 	return socket->ops->setsockopt(socket, SOL_IP, IP_BIND_ADDRESS_NO_PORT, KERNEL_SOCKPTR(&on),
 				       sizeof(on))
-		       ?: kernel_bind(socket, &name.any, length);
+		       ?: bind_to(socket, &name, length);
 }
 
 static struct socket *begin_connect(struct gpace_tenant *tenant,
@@ -154,7 +160,7 @@ static struct socket *begin_connect(struct gpace_tenant *tenant,
 		return NULL;
 	error = gp_is_set(&backend->source) ? bind_source(socket, &backend->source) : 0;
 	if (!error)
-		error = kernel_connect(socket, &name.any, length, O_NONBLOCK);
+		error = connect_to(socket, &name, length);
 	if (!error || error == -EINPROGRESS)
 		return socket;
 	release(socket, true);
@@ -214,20 +220,28 @@ u64 gpace_unread(const struct gp_flow *flow, struct socket *application)
 	return unread && flow->shut ? unread - 1 : unread;
 }
 
+static void end_rest(struct work_struct *work)
+{
+	gpace_watch_again(&container_of(to_delayed_work(work), struct listener, rest)->watch);
+}
+
 static void listener_ready(struct gpace_watch *watch, __poll_t events)
 {
-	const struct pacer_listen *settings =
-		&container_of(watch, struct listener, watch)->settings;
+	struct listener *listener = container_of(watch, struct listener, watch);
+	const struct pacer_listen *settings = &listener->settings;
 	struct gp_core *gp = watch->tenant->state->core;
 	struct socket *socket;
 	struct stream *stream;
 
 	if (!(events & EPOLLIN))
 		return;
+	/* For want of memory the connection stays queued, and to try again now would spin. */
+	if (kernel_accept(watch->socket, &socket, O_NONBLOCK)) {
+		schedule_delayed_work(&listener->rest, msecs_to_jiffies(REST_MS));
+		return;
+	}
 	/* One at a time, so that a flood of connections takes turns with the open flows. */
 	gpace_watch_again(watch);
-	if (kernel_accept(watch->socket, &socket, O_NONBLOCK))
-		return;
 	stream = stream_new(watch->tenant, socket);
 	if (!stream) {
 		gp->counters.connections_refused++;
@@ -259,7 +273,7 @@ static int open_listener(struct gpace_watch *watch, struct pacer_address *addres
 	if (error)
 		return error;
 	sock_set_reuseaddr(watch->socket->sk);
-	error = kernel_bind(watch->socket, &name.any, length);
+	error = bind_to(watch->socket, &name, length);
 	if (!error)
 		error = kernel_listen(watch->socket, SOMAXCONN);
 	if (error) {
@@ -283,6 +297,7 @@ int gpace_listen(struct gpace_tenant *tenant, struct pacer_listen *listen)
 			return -ENOMEM;
 		listener->watch.tenant = tenant;
 		listener->watch.ready = listener_ready;
+		INIT_DELAYED_WORK(&listener->rest, end_rest);
 		error = open_listener(&listener->watch, &listen->address);
 		if (error) {
 			kfree(listener);
@@ -297,6 +312,7 @@ int gpace_listen(struct gpace_tenant *tenant, struct pacer_listen *listen)
 static void listener_free(struct listener *listener)
 {
 	list_del(&listener->node);
+	cancel_delayed_work_sync(&listener->rest);
 	gpace_watch_end(&listener->watch);
 	sock_release(listener->watch.socket);
 	kfree(listener);

@@ -3,7 +3,9 @@
 VERSION := $(shell sed -n "s/^  version: '\(.*\)',/\1/p" meson.build)
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
+# The VMs boot the first, and the module is only built for the second.
 KERNEL_SERIES ?= 6.1 6.12
+NEWEST_SERIES := 7.3
 STAGE_MODULE = $(APT) build-essential python3-kconfiglib && gpace/kernel/stage $(1) $(VERSION)
 # Our own variables would override Kbuild's.
 KBUILD = MAKEFLAGS= make --no-print-directory -j$$(nproc) -C $(1) M=$(CURDIR)/$(2)
@@ -49,3 +51,4 @@ test-kernel: build vm-tools modules nginx-module
 	printf '%s\n' $(KERNEL_SERIES) | xargs -P2 -I{} env KERNEL_SERIES={} $(PYTEST) tests/kernel
 
 LIVE_TESTS += test-gpace test-kernel
+BATCH_TESTS += module-$(NEWEST_SERIES)
