@@ -1,4 +1,4 @@
-.PHONY: deb test-deb
+.PHONY: deb test-deb test-pip
 
 DEB_SOURCE := build/deb/pacer
 
@@ -21,3 +21,7 @@ deb:
 test-deb: deb
 	@$(APT) debootstrap systemd-container
 	tests/deb/run dist/*.deb
+
+test-pip:
+	@$(APT) build-essential git libssl-dev pkg-config python3-dev python3-venv
+	tests/pip/run
