@@ -104,9 +104,9 @@ def _other(
     return "" if name == "none" else f"cells of {cell} bytes", defend
 
 
-def apply(spec: str, dataset: Dataset, given: Parameters) -> tuple[str, list[Defended]]:
-    """The setting in words, and what becomes of each trace. `spec` is as for --defence."""
-    name, *words = spec.split(",")
+def apply(name: str, dataset: Dataset, given: Parameters) -> tuple[str, list[Defended]]:
+    """The setting in words, and what becomes of each trace. `name` is as for --defence."""
+    spec, (name, *words) = name, name.split(",")
     try:
         setting, defend = (_mode if name in modes.KEYS else _other)(name, words, dataset, given)
         return setting, [defend(index) for index in progress(range(len(dataset)), name, "trace")]

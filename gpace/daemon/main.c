@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <log_time.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -41,7 +42,7 @@ void say(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(line, sizeof(line), format, arguments);
 	va_end(arguments);
-	fprintf(stderr, "gpaced: %s\n", line);
+	fprintf(stderr, "%sgpaced: %s\n", log_time().text, line);
 }
 
 static void allow_many_sockets(void)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "util.h"
 
+#include <log_time.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -8,12 +9,12 @@
 
 #define PAGE_BYTES_MIN 4096
 
-static void log_line(const char *format, va_list arguments)
+static void log_line(const char *when, const char *format, va_list arguments)
 {
 	char line[512];
 
 	vsnprintf(line, sizeof(line), format, arguments);
-	fprintf(stderr, "hypaced: %s\n", line);
+	fprintf(stderr, "%shypaced: %s\n", when, line);
 }
 
 void hd_log(const char *format, ...)
@@ -21,7 +22,7 @@ void hd_log(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	log_line(format, arguments);
+	log_line(log_time().text, format, arguments);
 	va_end(arguments);
 }
 
@@ -30,7 +31,7 @@ void hd_die(int status, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	log_line(format, arguments);
+	log_line("", format, arguments);
 	va_end(arguments);
 	_exit(status);
 }

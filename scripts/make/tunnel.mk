@@ -1,4 +1,4 @@
-.PHONY: demo check-cli test-live test-promises
+.PHONY: demo check-cli test-live test-promises bench-start
 
 demo: build
 	@pacer demo
@@ -13,6 +13,9 @@ test-live: build
 test-promises: build
 	@$(APT) binutils procps
 	$(PYTEST) tests/promises
+
+bench-start: build
+	@scripts/bench-start
 
 CHECKS += check-cli
 LIVE_TESTS += test-live test-promises

@@ -32,3 +32,4 @@ def test_nothing_is_left_out():
     keys = settings.names(settings.Engine) + settings.names(settings.Terms)
     assert unmentioned("configuration.md", keys) == []
     assert unmentioned("commands.md", [counter.name for counter in counters.DEPARTURES]) == []
+    assert unmentioned("commands.md", [counter.name for counter in counters.RESETS]) == []

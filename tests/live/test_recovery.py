@@ -217,3 +217,13 @@ def test_a_client_sees_the_padding_that_it_downloads(tmp_path, echo):
         assert 100_000 < theirs["padding_sent"] <= ours["padding_received"]
         said = pacer("status", tunnel.client.pid).stdout
         assert re.search(r"received .* and \d+ kB of padding", said)
+
+
+def test_a_daemons_own_lines_have_the_time(tmp_path, echo):
+    with serve(tmp_path, make_key(tmp_path / "k"), echo, *COVER) as server:
+        os.kill(server.pid, signal.SIGSTOP)  # or it might stop gpaced first
+        os.kill(server.daemons()["hypaced"], signal.SIGKILL)
+        try:
+            server.wait_for_log("Z gpaced: hypaced has gone")
+        finally:
+            os.kill(server.pid, signal.SIGCONT)

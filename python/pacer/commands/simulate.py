@@ -13,6 +13,10 @@ from pacer.base import textfile, units
 from pacer.base.errors import EXIT_DONE, InputError
 from pacer.config import schedule, shape
 
+# Names of version 0.1.0.
+FORMAT, CAVEAT, FASTEST_COVER = tradeoff.FORMAT, tradeoff.CAVEAT, modes.FASTEST_COVER
+COLUMNS = ["Defence", "Setting", "Bandwidth", "Delay", "Departures", "Top-1", "Chance", "Verdict"]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input(parser)

@@ -29,7 +29,7 @@ def measure(**settings: int | str | None) -> Reading:
     except OSError as error:
         raise PacerError(f"can't run {program}: {error.strerror}; reinstall") from None
     if done.returncode:
-        said = done.stderr.strip().removeprefix("hypaced: ")
+        said = done.stderr.strip().rpartition("hypaced: ")[2]
         raise PacerError(said or f"{program} ended with status {done.returncode}")
     data = json.loads(done.stdout)
     return Reading(data.pop("memory"), data.pop("realtime"), data.pop("cipher"), data)
