@@ -111,7 +111,7 @@ endif
 
 # Builds of hypaced with a planted fault, which the attacks must find. They are never installed.
 if get_option('tests')
-  foreach fault, symbol : {'unmasked': 'hd_await_boundary', 'early_release': 'hp_filler_take'}
+  foreach fault, symbol : {'unmasked': 'hp_await_boundary', 'early_release': 'hp_filler_take'}
     executable(
       'hypaced-' + fault,
       hypaced_sources,

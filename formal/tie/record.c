@@ -75,7 +75,8 @@ __typeof__(hp_finish) __wrap_hp_finish, __real_hp_finish;
 void __wrap_hp_receive(struct hp_engine *engine, uint64_t epoch, const struct hp_path *path,
 		       uint8_t *packet, size_t length)
 {
-	enter(engine, epoch);
+	/* The model takes what came during a stall when that ends. */
+	enter(engine, scenario.sim->now / scenario.config.epoch_ns[SIM_CLIENT]);
 	__real_hp_receive(engine, epoch, path, packet, length);
 }
 

@@ -96,6 +96,11 @@ uint64_t hp_next_epoch(const struct hp_engine *engine)
 	return hp_shaper_next_epoch(engine->shaper);
 }
 
+void hp_owe(struct hp_engine *engine, uint64_t epoch)
+{
+	hp_shaper_owe(engine->shaper, epoch);
+}
+
 const struct pacer_public_counters *hp_counters(const struct hp_engine *engine)
 {
 	return hp_shaper_counters(engine->shaper);

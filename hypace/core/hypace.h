@@ -8,15 +8,8 @@
  * only memcpy() and memset(), as all freestanding C does.
  *
  * Time is a count of epochs that never falls. Epoch n ends at its boundary, n * epoch_ns after the
- * host's origin. For each epoch n that is at least hp_next_epoch(), or in which packets arrived:
- *
- *   1. At a fixed time before the boundary, take the packets that have arrived, up to a fixed
- *      number. Only then pass each to hp_receive().
- *   2. Call hp_prepare().
- *   3. If there are packets, spin to the boundary, then send them all at once. If the boundary has
- *      passed, wait for a later one, m.
- *   4. Call hp_finish() with n, or m. If it says so, wake the tenant.
- *   5. Run a fixed number of the tenant's commands, at most.
+ * host's origin. In each epoch that has work, host/driver.c calls hp_receive() for the packets that
+ * have arrived, then hp_prepare(), has the batch sent at the boundary, and calls hp_finish().
  *
  * How long these calls take is secret, and the spin masks it. All that they return is public,
  * except for the result of hp_finish() and the answers to commands, which are the tenant's.
@@ -99,11 +92,17 @@ void hp_receive(struct hp_engine *engine, uint64_t epoch, const struct hp_path *
 unsigned int hp_prepare(struct hp_engine *engine, uint64_t epoch, struct hp_packet *packets,
 			uint8_t *buffer);
 
-/* Releases parts and updates the rings. Returns whether the tenant should be woken. */
+/*
+ * Releases parts and updates the rings. `epoch` is that of the boundary at which the batch left.
+ * Returns whether the tenant should be woken.
+ */
 bool hp_finish(struct hp_engine *engine, uint64_t epoch);
 
 /* The first epoch that has work if no packet arrives, or HP_NEVER. The host may sleep till then. */
 uint64_t hp_next_epoch(const struct hp_engine *engine);
+
+/* This epoch has work too. If the host runs only a later one, that is counted as late. */
+void hp_owe(struct hp_engine *engine, uint64_t epoch);
 
 /* The provider's view of a tenant. */
 const struct pacer_public_counters *hp_counters(const struct hp_engine *engine);

@@ -1,4 +1,6 @@
 hypace_core_sources = files(
+  '../host/await.c',
+  '../host/driver.c',
   'budget.c',
   'engine.c',
   'filler/credit.c',

@@ -1,13 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/*
- * The timing loop. How long any call into an engine takes is secret, and so is how long the tenant
- * keeps the CPU. Neither may show:
- *
- * - Which epoch an engine runs next, and which arrivals it gets, follow from its schedule and the
- *   kernel's stamps. Neither depends on when this thread gets to it.
- * - A batch leaves at the end of a spin, and all that follows it is done before the next cutoff.
- * - An epoch that is not done in time is finished as a later one, which the engine counts.
- */
+/* A core's thread: what the epoch driver needs of Linux, sleep between epochs, and errands. */
 #include "core.h"
 
 #include <errno.h>
@@ -20,9 +12,12 @@
 #include <unistd.h>
 
 #include "cpu.h"
+#include "realtime.h"
 #include "util.h"
 
 #define EVENTS_MAX (HD_LINKS_MAX * PACER_ENDPOINTS_MAX + 2)
+/* Of a CPU. At real-time priority, more would leave the rest of the machine nothing. */
+#define REALTIME_PERCENT 90
 
 static int watch(struct hd_core *core, int fd, uint32_t events, struct hd_endpoint *endpoint)
 {
@@ -53,120 +48,109 @@ static void collect(struct hd_core *core, int timeout_ms)
 	}
 }
 
-/* The next epoch that some tenant has work in, or HP_NEVER. */
-static uint64_t plan(const struct hd_core *core)
+static struct hd_tenant *ours(struct hp_tenant *tenant)
 {
-	uint64_t epoch = core->calls ? core->next : HP_NEVER;
-
-	for (unsigned int i = 0; i < core->tenant_count; i++) {
-		uint64_t due = hd_tenant_due(core->tenants[i], &core->timing);
-
-		epoch = hd_min(epoch, due);
-	}
-	return hd_max(epoch, core->next);
+	return hp_container(tenant, struct hd_tenant, driven);
 }
 
-/* Sleeps until the cutoff of an epoch with work. Returns the last epoch whose cutoff has passed. */
-static uint64_t await_cutoff(struct hd_core *core)
+static uint64_t now(struct hp_driver *driver)
 {
-	const struct hd_timing *timing = &core->timing;
+	return hd_now();
+}
+
+static uint64_t spin(struct hp_driver *driver, uint64_t until)
+{
+	return hd_spin_until(until);
+}
+
+static void rest(struct hp_driver *driver, uint64_t until)
+{
+	hd_sleep_until(until - driver->timing.guard_ns);
+}
+
+static void collect_now(struct hp_driver *driver)
+{
+	collect(hp_container(driver, struct hd_core, driver), 0);
+}
+
+static uint64_t arrival(struct hp_driver *driver, struct hp_tenant *tenant)
+{
+	return hd_tenant_arrival(ours(tenant));
+}
+
+static bool receive(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t epoch, uint64_t ns)
+{
+	return hd_tenant_receive(ours(tenant), epoch, ns);
+}
+
+static bool prepare(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t epoch)
+{
+	return hd_tenant_prepare(ours(tenant), epoch);
+}
+
+static void send_batches(struct hp_driver *driver, uint64_t epoch)
+{
+	for (struct hp_link *link = driver->tenants.first; link; link = link->next) {
+		struct hp_tenant *tenant = hp_container(link, struct hp_tenant, link);
+
+		if (tenant->running)
+			hd_batch_send(&ours(tenant)->batch);
+	}
+}
+
+static void finish(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t epoch)
+{
+	hd_tenant_finish(ours(tenant), epoch);
+}
+
+static const struct hp_driver_ops ops = {
+	.now = now,
+	.spin = spin,
+	.rest = rest,
+	.collect = collect_now,
+	.arrival = arrival,
+	.receive = receive,
+	.prepare = prepare,
+	.send = send_batches,
+	.finish = finish,
+};
+
+/* The next epoch with work or an errand, or HP_NEVER. */
+static uint64_t plan(struct hd_core *core)
+{
+	return core->calls ? core->driver.next : hp_driver_due(&core->driver);
+}
+
+/* Sleeps until the cutoff of such an epoch has passed. */
+static void await_work(struct hd_core *core)
+{
+	const struct hp_timing *timing = &core->driver.timing;
 
 	for (;;) {
-		uint64_t epoch = plan(core), begun = hd_epoch_begun(timing, hd_now());
+		uint64_t epoch = plan(core), begun = hp_epoch_begun(timing, hd_now());
 		struct itimerspec alarm = { 0 };
 
-		if (epoch <= begun) {
-			collect(core, 0);
-			return begun;
-		}
+		if (epoch <= begun)
+			return;
 		/* No arrival can come before this one, so arrivals need not wake the core. */
-		if (epoch == hd_max(core->next, begun + 1)) {
-			if (epoch > core->next)
+		if (epoch == hd_max(core->driver.next, begun + 1)) {
+			if (epoch > core->driver.next)
 				collect(core, 0);
 			if (plan(core) == epoch)
-				hd_sleep_until(hd_cutoff(timing, epoch));
+				hd_sleep_until(hp_cutoff(timing, epoch));
 			continue;
 		}
 		if (epoch != HP_NEVER)
-			alarm.it_value = hd_timespec(hd_cutoff(timing, epoch));
+			alarm.it_value = hd_timespec(hp_cutoff(timing, epoch));
 		timerfd_settime(core->timer, TFD_TIMER_ABSTIME, &alarm, NULL);
 		collect(core, -1);
 	}
 }
 
-/* Returns whether there is anything to send. A tenant that is behind runs the epoch it missed. */
-static bool prepare(struct hd_core *core, uint64_t epoch)
-{
-	bool sending = false;
-
-	for (unsigned int i = 0; i < core->tenant_count; i++) {
-		struct hd_tenant *tenant = core->tenants[i];
-		uint64_t due = hd_tenant_due(tenant, &core->timing);
-
-		tenant->batch.count = 0;
-		if (due > epoch)
-			continue;
-		hd_tenant_receive(tenant, due, hd_cutoff(&core->timing, due));
-		hd_tenant_prepare(tenant, due);
-		sending |= tenant->batch.count > 0;
-	}
-	return sending;
-}
-
-/* `ended` is the last boundary that has passed. Without a spin, that may be the one before. */
-static void finish(struct hd_core *core, uint64_t ended)
-{
-	bool late = false;
-
-	for (unsigned int i = 0; i < core->tenant_count; i++) {
-		struct hd_tenant *tenant = core->tenants[i];
-
-		if (tenant->running == HP_NEVER)
-			continue;
-		late |= tenant->batch.count && tenant->running < ended;
-		hd_tenant_finish(tenant, hd_max(tenant->running, ended));
-	}
-	if (late) {
-		hd_poke(core->late, core->late + 1);
-		hd_raise_guard(&core->timing);
-	}
-}
-
-/* Returns whether a batch was sent. */
-static bool run_epoch(struct hd_core *core, uint64_t epoch)
-{
-	uint64_t first = plan(core), ended;
-	bool sending = prepare(core, epoch);
-
-	if (sending) {
-		ended = hd_await_boundary(&core->timing, epoch);
-		for (unsigned int i = 0; i < core->tenant_count; i++)
-			hd_batch_send(&core->tenants[i]->batch);
-	} else {
-		ended = hd_epoch_ended(&core->timing, hd_now());
-	}
-	finish(core, ended);
-	core->next = hd_max(first, ended) + 1;
-	return sending;
-}
-
-/*
- * What arrived before the boundary that just passed belongs to the next epoch, and need not wait
- * for its guard. Else a late batch would leave the next one two epochs' arrivals, and make it late.
- */
-static void work_ahead(struct hd_core *core)
-{
-	collect(core, 0);
-	for (unsigned int i = 0; i < core->tenant_count; i++)
-		if (core->tenants[i]->earliest == core->next)
-			hd_tenant_receive(core->tenants[i], core->next,
-					  hd_boundary(&core->timing, core->next - 1));
-}
-
 static void describe_host(const struct hd_core *core, const struct hd_tenant *tenant,
 			  struct pacer_host_status *status)
 {
-	uint32_t flags = core->flags;
+	uint32_t flags = core->flags | (core->realtime ? PACER_HOST_REALTIME : 0);
 
 	for (int i = 0; i < PACER_ENDPOINTS_MAX; i++) {
 		if (tenant->endpoints[i] && !tenant->endpoints[i]->socket.gso)
@@ -177,11 +161,12 @@ static void describe_host(const struct hd_core *core, const struct hd_tenant *te
 	*status = (struct pacer_host_status){
 		.flags = flags,
 		.cpu = hd_max(core->cpu, 0),
-		.epoch_ns = core->timing.epoch_ns,
-		.guard_ns = core->timing.guard_ns,
-		.guard_cap_ns = core->timing.guard_cap_ns,
+		.epoch_ns = core->driver.timing.epoch_ns,
+		.guard_ns = core->driver.timing.guard_ns,
+		.guard_cap_ns = core->driver.timing.guard_cap_ns,
 		.send_errors = tenant->batch.send_errors,
 		.last_send_errno = tenant->batch.last_errno,
+		.late_turns = core->driver.late_turns,
 	};
 }
 
@@ -200,16 +185,6 @@ static void swap_endpoint(struct hd_core *core, struct hd_tenant *tenant,
 	unwatch(core, *endpoint);
 }
 
-static void run_command(struct hd_core *core, struct hd_tenant *tenant,
-			struct pacer_command *command)
-{
-	uint64_t due = hd_tenant_due(tenant, &core->timing);
-
-	/* An epoch that this tenant missed must still be run, so that it is counted. */
-	tenant->earliest = hd_max(tenant->earliest, hd_min(due, core->next));
-	hp_command(tenant->engine, tenant->earliest, command);
-}
-
 static void run_commands(struct hd_core *core, struct hd_call *call)
 {
 	for (unsigned int i = 0; i < call->count; i++) {
@@ -220,7 +195,7 @@ static void run_commands(struct hd_core *core, struct hd_call *call)
 		else if (command->version == PACER_ABI_VERSION && command->op == PACER_OP_HOST)
 			describe_host(core, call->tenant, &command->host);
 		else if (command->version != PACER_ABI_VERSION || command->op != PACER_OP_BIND)
-			run_command(core, call->tenant, command);
+			hp_driver_command(&core->driver, &call->tenant->driven, command);
 	}
 }
 
@@ -228,24 +203,19 @@ static void run_commands(struct hd_core *core, struct hd_call *call)
 static bool leave(struct hd_core *core, struct hd_call *call)
 {
 	struct hd_tenant *tenant = call->tenant;
-	unsigned int i = 0;
 
 	if (!call->farewells) {
-		run_command(core, tenant,
-			    &(struct pacer_command){ .version = PACER_ABI_VERSION,
-						     .op = PACER_OP_STOP });
+		hp_driver_command(&core->driver, &tenant->driven,
+				  &(struct pacer_command){ .version = PACER_ABI_VERSION,
+							   .op = PACER_OP_STOP });
 		call->farewells = tenant->limits.tunnels / tenant->limits.cells_per_epoch + 3;
 	}
-	if (--call->farewells && hp_next_epoch(tenant->engine) <= core->next)
+	if (--call->farewells && hp_next_epoch(tenant->engine) <= core->driver.next)
 		return false;
 
 	for (int j = 0; j < PACER_ENDPOINTS_MAX; j++)
 		unwatch(core, tenant->endpoints[j]);
-	while (core->tenants[i] != tenant)
-		i++;
-	core->tenant_count--;
-	memmove(&core->tenants[i], &core->tenants[i + 1],
-		(core->tenant_count - i) * sizeof(core->tenants[0]));
+	hp_driver_leave(&core->driver, &tenant->driven);
 	return true;
 }
 
@@ -253,8 +223,8 @@ static void answer_calls(struct hd_core *core)
 {
 	for (struct hd_call **place = &core->calls, *call; (call = *place);) {
 		if (call->errand == HD_JOIN) {
-			call->tenant->earliest = core->next;
-			core->tenants[core->tenant_count++] = call->tenant;
+			hp_driver_join(&core->driver, &call->tenant->driven, call->tenant->engine,
+				       call->tenant->limits.cells_per_epoch);
 		} else if (call->errand == HD_COMMANDS) {
 			run_commands(core, call);
 		} else if (!leave(core, call)) {
@@ -275,16 +245,18 @@ static void *run(void *argument)
 	prctl(PR_SET_TIMERSLACK, 1);
 	if (core->cpu >= 0 && hd_pin(core->cpu))
 		core->flags |= PACER_HOST_PINNED;
-	if (core->priority && hd_make_realtime(core->priority))
-		core->flags |= PACER_HOST_REALTIME;
+	if (!core->priority || realtime_enter(core->priority, REALTIME_PERCENT, &core->realtime))
+		hd_ask_short_slice(core->driver.timing.epoch_ns);
 	sem_post(&core->started);
 
 	for (;;) {
-		bool sent = run_epoch(core, await_cutoff(core));
+		bool sent;
 
+		await_work(core);
+		sent = hp_driver_run(&core->driver);
 		answer_calls(core);
 		if (sent)
-			work_ahead(core);
+			hp_driver_work_ahead(&core->driver);
 	}
 	return NULL;
 }
@@ -294,7 +266,7 @@ void hd_core_start(struct hd_core *core, const struct hd_options *options, int c
 	pthread_t thread;
 
 	*core = (struct hd_core){
-		.timing = options->timing,
+		.driver = { .ops = &ops, .timing = options->timing },
 		.cpu = cpu,
 		.priority = options->priority,
 		.flags = PACER_HOST_GRO | (options->gso ? PACER_HOST_GSO : 0) |
@@ -303,7 +275,8 @@ void hd_core_start(struct hd_core *core, const struct hd_options *options, int c
 		.epoll = epoll_create1(EPOLL_CLOEXEC),
 		.timer = timerfd_create(HD_CLOCK, TFD_CLOEXEC),
 	};
-	hd_timing_start(&core->timing, options->phase_ns);
+	hd_timing_start(&core->driver.timing, options->phase_ns);
+	hp_driver_start(&core->driver);
 	sem_init(&core->started, 0, 0);
 	/* Only their edges matter, so neither is ever read. */
 	if (watch(core, core->wakeup, EPOLLIN | EPOLLET, NULL) ||

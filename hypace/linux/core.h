@@ -7,6 +7,7 @@
 #define HYPACED_CORE_H
 
 #include <semaphore.h>
+#include <stdatomic.h>
 
 #include "options.h"
 #include "tenant.h"
@@ -32,23 +33,20 @@ struct hd_call {
 };
 
 struct hd_core {
-	struct hd_timing timing; /* others may peek at the guard, which the core raises */
+	struct hp_driver driver; /* others may peek at its guard and its counts */
 	int cpu;
 	int priority;
 	pid_t thread;
 	uint32_t flags; /* PACER_HOST_* that hold for every tenant */
+	atomic_bool realtime;
 	sem_t started;
 
 	struct hd_call *posted; /* a stack that any thread may push to */
 	int wakeup;		/* an eventfd, written after a push */
-	uint64_t late;		/* others may peek at it */
 
 	/* The rest is the core's own. */
 	int epoll, timer;
-	uint64_t next; /* the first epoch that has not been run */
 	struct hd_call *calls;
-	struct hd_tenant *tenants[HD_LINKS_MAX];
-	unsigned int tenant_count;
 };
 
 /* Exits if the core can't start. It runs until the process ends. */

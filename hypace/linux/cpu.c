@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define PF_KTHREAD 0x00200000
 
@@ -18,10 +20,21 @@ bool hd_pin(int cpu)
 	return !sched_setaffinity(0, sizeof(set), &set);
 }
 
-bool hd_make_realtime(int priority)
+void hd_ask_short_slice(uint64_t ns)
 {
-	return !sched_setscheduler(0, SCHED_FIFO,
-				   &(struct sched_param){ .sched_priority = priority });
+	/* The kernel's struct sched_attr, which this C library lacks. */
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr;
+
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime = ns < attr.runtime ? ns : attr.runtime;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
 }
 
 static bool read_text(const char *path, char *text, size_t size)

@@ -4,11 +4,13 @@
 #define HYPACED_CPU_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
-/* These two act on the calling thread, and return whether the kernel allowed it. */
+/* These two act on the calling thread. This returns whether the kernel allowed it. */
 bool hd_pin(int cpu);
-bool hd_make_realtime(int priority);
+/* From Linux 6.12, a thread that asks for short slices runs sooner on waking, and no more. */
+void hd_ask_short_slice(uint64_t ns);
 
 /*
  * Whether `thread` has the CPU to itself: the kernel isolates it, it shares its physical core

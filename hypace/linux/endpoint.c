@@ -154,23 +154,11 @@ void hd_endpoint_read(struct hd_endpoint *endpoint)
 		;
 }
 
-static uint64_t first_arrival(const struct hd_endpoint *endpoint)
+uint64_t hd_endpoint_arrival(const struct hd_endpoint *endpoint)
 {
 	if (!endpoint || endpoint->first == endpoint->count)
 		return HP_NEVER;
 	return endpoint->trains[endpoint->first].arrival.time_ns + SETTLE_NS;
-}
-
-uint64_t hd_endpoint_due(const struct hd_endpoint *endpoint, const struct hd_timing *timing)
-{
-	uint64_t time_ns = first_arrival(endpoint);
-
-	return time_ns == HP_NEVER ? HP_NEVER : hd_epoch_begun(timing, time_ns) + 1;
-}
-
-bool hd_endpoint_arrived(const struct hd_endpoint *endpoint, uint64_t ns)
-{
-	return first_arrival(endpoint) < ns;
 }
 
 static uint64_t dropped(const struct hp_engine *engine)

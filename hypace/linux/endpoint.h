@@ -43,11 +43,8 @@ void hd_endpoint_close(struct hd_endpoint *endpoint);
 /* Takes what the kernel has, up to the budget. It looks at no payload. */
 void hd_endpoint_read(struct hd_endpoint *endpoint);
 
-/* The epoch of the oldest train that waits, or HP_NEVER. */
-uint64_t hd_endpoint_due(const struct hd_endpoint *endpoint, const struct hd_timing *timing);
-
-/* Whether that train had arrived by `ns`. */
-bool hd_endpoint_arrived(const struct hd_endpoint *endpoint, uint64_t ns);
+/* When the oldest train that waits arrived, or HP_NEVER. The endpoint may be NULL. */
+uint64_t hd_endpoint_arrival(const struct hd_endpoint *endpoint);
 
 /* Hands that train to the engine, and returns its cost. */
 uint32_t hd_endpoint_deliver(struct hd_endpoint *endpoint, struct hp_engine *engine,

@@ -169,8 +169,8 @@ static enum pacer_result admit(struct link *link, struct pacer_attach *attach, s
 		return PACER_BAD_VALUE;
 	if (!reserve(link, attach))
 		return PACER_OVERSUBSCRIBED;
-	attach->host_errno =
-		hd_tenant_init(&link->tenant, &attach->limits, region, &link->core->timing, bell);
+	attach->host_errno = hd_tenant_init(&link->tenant, &attach->limits, region,
+					    &link->core->driver.timing, bell);
 	if (attach->host_errno) {
 		hd_tenant_free(&link->tenant);
 		release(link);

@@ -90,12 +90,12 @@ static void report_late_batches(void)
 	uint64_t now = hd_now();
 
 	for (unsigned int i = 0; i < options.core_count; i++) {
-		uint64_t late = hd_peek(cores[i].late);
+		uint64_t late = hd_peek(cores[i].driver.late_batches);
 
 		if (late == told[i] || (told_ns[i] && now < told_ns[i] + LATE_REPEAT_NS))
 			continue;
 		hd_log("core %u: late batches: %lu; the guard is now %llu us (see pacer doctor)",
-		       i + 1, late, hd_peek(cores[i].timing.guard_ns) / NS_PER_US);
+		       i + 1, late, hd_peek(cores[i].driver.timing.guard_ns) / NS_PER_US);
 		told[i] = late;
 		told_ns[i] = now;
 	}
@@ -163,6 +163,8 @@ int main(int argc, char **argv)
 
 	for (unsigned int i = 0; i < options.core_count; i++)
 		hd_core_start(&cores[i], &options, options.cpus[i]);
+	if (options.priority && !cores[0].realtime)
+		hd_log("warning: --priority: real-time priority was refused; going on without it");
 	if (options.socket)
 		listener = listen_on(options.socket);
 	for (unsigned int i = 0; i < options.link_count; i++)

@@ -8,6 +8,7 @@ hypace_host_sources = openssl_cipher_sources + files(
   'clock.c',
   'cpu.c',
   'endpoint.c',
+  'realtime.c',
   'shield.c',
   'tenant.c',
   'udp.c',

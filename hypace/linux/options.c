@@ -31,7 +31,7 @@ static const char usage[] =
 	"  --guard-cap-us N      how far late batches may raise it (0.6 of the epoch)\n"
 	"  --phase-us N          boundaries fall this long after round times (0.9 of the epoch)\n"
 	"  --cpus N,N...         run a pinned core on each of these CPUs (one core, unpinned)\n"
-	"  --priority N          SCHED_FIFO priority where allowed, or 0 for none (10)\n"
+	"  --priority N          ask for this real-time priority, under a watchdog (none)\n"
 	"  --no-gso              send each packet on its own\n"
 	"  --cipher NAME         openssl or ipsec-mb (the latter, where it is built in)\n"
 	"Reservations (no limit unless given)\n"
@@ -191,7 +191,7 @@ static void parse_option(struct hd_options *options, int letter, struct value *v
 
 static void settle_timing(struct hd_options *options)
 {
-	struct hd_timing *timing = &options->timing;
+	struct hp_timing *timing = &options->timing;
 
 	if (timing->guard_ns == UNSET)
 		timing->guard_ns = hd_min(timing->epoch_ns / 4, timing->guard_cap_ns);
@@ -225,7 +225,6 @@ void hd_parse_options(struct hd_options *options, int argc, char **argv)
 		.phase_ns = UNSET,
 		.cpus = { -1 },
 		.core_count = 1,
-		.priority = 10,
 		.gso = true,
 		.total = unlimited,
 		.tenant = unlimited,

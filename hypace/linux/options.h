@@ -18,7 +18,7 @@ struct hd_options {
 	unsigned int link_count;
 	int ready_fd; /* or -1 */
 
-	struct hd_timing timing; /* but for the origin */
+	struct hp_timing timing; /* but for the origin */
 	uint64_t phase_ns;
 	int cpus[HD_CORES_MAX]; /* -1 leaves a core unpinned */
 	unsigned int core_count;

@@ -82,7 +82,7 @@ static int map_region(struct hd_tenant *tenant, int fd)
 }
 
 int hd_tenant_init(struct hd_tenant *tenant, const struct pacer_limits *limits, int region_fd,
-		   const struct hd_timing *timing, int *bell)
+		   const struct hp_timing *timing, int *bell)
 {
 	struct hp_host host = {
 		.cipher = hd_cipher,
@@ -92,7 +92,7 @@ int hd_tenant_init(struct hd_tenant *tenant, const struct pacer_limits *limits, 
 	};
 	int error, pair[2];
 
-	*tenant = (struct hd_tenant){ .limits = *limits, .bell = -1, .running = HP_NEVER };
+	*tenant = (struct hd_tenant){ .limits = *limits, .bell = -1 };
 	error = map_region(tenant, region_fd);
 	if (error)
 		return error;
@@ -125,20 +125,17 @@ void hd_tenant_free(struct hd_tenant *tenant)
 		close(tenant->bell);
 }
 
-uint64_t hd_tenant_due(const struct hd_tenant *tenant, const struct hd_timing *timing)
+uint64_t hd_tenant_arrival(const struct hd_tenant *tenant)
 {
-	uint64_t due = tenant->received ? 0 : hp_next_epoch(tenant->engine);
+	uint64_t first = HP_NEVER;
 
-	for (int i = 0; i < PACER_ENDPOINTS_MAX; i++) {
-		uint64_t arrival = hd_endpoint_due(tenant->endpoints[i], timing);
-
-		due = hd_min(due, arrival);
-	}
-	return hd_max(due, tenant->earliest);
+	for (int i = 0; i < PACER_ENDPOINTS_MAX; i++)
+		first = hp_min(first, hd_endpoint_arrival(tenant->endpoints[i]));
+	return first;
 }
 
 /* Endpoints take turns, a train each, so that a flood on one port leaves the others their share. */
-void hd_tenant_receive(struct hd_tenant *tenant, uint64_t epoch, uint64_t ns)
+bool hd_tenant_receive(struct hd_tenant *tenant, uint64_t epoch, uint64_t ns)
 {
 	struct hd_endpoint *turns[PACER_ENDPOINTS_MAX];
 	uint32_t budget = hd_receive_budget(&tenant->limits);
@@ -150,26 +147,27 @@ void hd_tenant_receive(struct hd_tenant *tenant, uint64_t epoch, uint64_t ns)
 		count += turns[count] != NULL;
 	}
 	for (unsigned int turn = 0, idle = 0; idle < count; turn = (turn + 1) % count) {
-		if (!hd_endpoint_arrived(turns[turn], ns)) {
+		if (hd_endpoint_arrival(turns[turn]) >= ns) {
 			idle++;
 		} else if (tenant->received >= budget) {
 			tenant->first_endpoint = turns[turn]->index;
-			return;
+			return false;
 		} else {
 			tenant->received += hd_endpoint_deliver(turns[turn], tenant->engine, epoch);
 			idle = 0;
 		}
 	}
+	return true;
 }
 
-void hd_tenant_prepare(struct hd_tenant *tenant, uint64_t epoch)
+bool hd_tenant_prepare(struct hd_tenant *tenant, uint64_t epoch)
 {
 	struct hd_batch *batch = &tenant->batch;
 
 	hd_batch_pack(batch, hp_prepare(tenant->engine, epoch, batch->packets, batch->buffer),
 		      tenant->endpoints);
-	tenant->running = epoch;
 	tenant->received = 0;
+	return batch->count;
 }
 
 void hd_tenant_finish(struct hd_tenant *tenant, uint64_t epoch)
@@ -177,6 +175,4 @@ void hd_tenant_finish(struct hd_tenant *tenant, uint64_t epoch)
 	/* A full bell is already ringing. */
 	if (hp_finish(tenant->engine, epoch))
 		send(tenant->bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-	tenant->earliest = epoch + 1;
-	tenant->running = HP_NEVER;
 }

@@ -23,6 +23,12 @@ void sim_send(struct sim_node *node, const struct hp_packet *packet);
 /* The caller frees it. NULL if none has arrived by now. */
 struct sim_flight *sim_arrival(struct sim_node *node, uint64_t now);
 
+/* host.c */
+void sim_host_start(struct sim_node *node);
+/* The boundary of the node's next epoch that has work. */
+uint64_t sim_host_due(struct sim_node *node);
+void sim_host_command(struct sim_node *node, struct pacer_command *command);
+
 /* apps.c */
 extern const struct gp_ops sim_sockets;
 /* Runs all that can run now, and returns when the next will. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Hosts the two engines, and runs virtual time. */
+/* Makes the two nodes, and runs virtual time. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,19 +69,10 @@ struct sim_config sim_defaults(void)
 	};
 }
 
-static uint64_t epoch_at(const struct sim_node *node, uint64_t time)
-{
-	uint64_t length = node->sim->config.epoch_ns[node->side];
-
-	return hp_max(node->epoch + 1, (time + length - 1) / length);
-}
-
 enum pacer_result sim_command(struct sim *sim, enum sim_side side, struct pacer_command *command)
 {
-	struct sim_node *node = &sim->nodes[side];
-
 	command->version = PACER_ABI_VERSION;
-	hp_command(node->engine, epoch_at(node, sim->now), command);
+	sim_host_command(&sim->nodes[side], command);
 	return command->result;
 }
 
@@ -170,6 +161,7 @@ static bool boot(struct sim_node *node)
 	node->engine = hp_create(node->memory, node->region, limits, &host);
 	node->gpace =
 		gp_create(sim_allocate(gp_size(limits)), node->region, limits, &sim_sockets, node);
+	sim_host_start(node);
 	result = configure(node->sim, node->side);
 	if (result)
 		fprintf(stderr, "sim: the engine refused the configuration, with result %d\n",
@@ -251,38 +243,6 @@ struct sim_connection *sim_connect(struct sim *sim, uint64_t start, const struct
 	return connection;
 }
 
-/* The boundary of the node's next epoch that has work. */
-static uint64_t next_boundary(const struct sim_node *node)
-{
-	uint64_t epoch = hp_next_epoch(node->engine);
-
-	if (node->inbox)
-		epoch = hp_min(epoch, epoch_at(node, node->inbox->arrival));
-	if (epoch == HP_NEVER)
-		return HP_NEVER;
-	epoch = hp_max(epoch, epoch_at(node, hp_max(node->stalled_until, node->sim->now)));
-	return epoch * node->sim->config.epoch_ns[node->side];
-}
-
-static void run_epoch(struct sim_node *node)
-{
-	struct sim_flight *flight;
-	unsigned int count, i;
-
-	node->epoch = epoch_at(node, node->sim->now);
-	while ((flight = sim_arrival(node, node->sim->now))) {
-		struct hp_path path = { .remote = flight->from };
-
-		hp_receive(node->engine, node->epoch, &path, flight->bytes, flight->length);
-		free(flight);
-	}
-	count = hp_prepare(node->engine, node->epoch, node->batch, node->buffer);
-	for (i = 0; i < count; i++)
-		sim_send(node, &node->batch[i]);
-	if (hp_finish(node->engine, node->epoch))
-		gp_service(node->gpace);
-}
-
 static bool all_finished(const struct sim *sim)
 {
 	size_t i;
@@ -303,8 +263,8 @@ static bool run(struct sim *sim, uint64_t until, bool stop_when_finished)
 {
 	for (;;) {
 		uint64_t apps = sim_run_apps(sim);
-		uint64_t client = next_boundary(&sim->nodes[SIM_CLIENT]);
-		uint64_t server = next_boundary(&sim->nodes[SIM_SERVER]);
+		uint64_t client = sim_host_due(&sim->nodes[SIM_CLIENT]);
+		uint64_t server = sim_host_due(&sim->nodes[SIM_SERVER]);
 		uint64_t next = hp_min(apps, hp_min(client, server));
 
 		if (stop_when_finished && all_finished(sim))
@@ -315,7 +275,7 @@ static bool run(struct sim *sim, uint64_t until, bool stop_when_finished)
 		}
 		sim->now = next;
 		if (next != apps)
-			run_epoch(&sim->nodes[next == client ? SIM_CLIENT : SIM_SERVER]);
+			hp_driver_run(&sim->nodes[next == client ? SIM_CLIENT : SIM_SERVER].driver);
 	}
 }
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The simulator: a client and a server, each the real engine under the real GPace core, with
- * virtual time, a scripted network and scripted applications. A run depends only on its inputs.
+ * The simulator: a client and a server, each the real engine under the real epoch driver and
+ * GPace core, with virtual time, a scripted network and scripted applications. A run depends only
+ * on its inputs.
  *
  * Nothing takes time here, so the simulator shows shapes exactly, and says nothing about masking.
  * At one instant applications act first, then the client's engine, then the server's.
@@ -9,6 +10,7 @@
 #ifndef SIM_H
 #define SIM_H
 
+#include "../host/driver.h"
 #include "gpace.h"
 #include "hypace.h"
 
@@ -125,7 +127,9 @@ struct sim_node {
 
 	enum sim_side side;
 	void *memory;
-	uint64_t epoch; /* the last that ran */
+	struct hp_driver driver;
+	struct hp_tenant tenant;
+	unsigned int batch_count;
 	uint64_t sent, boots;
 	struct sim_flight *inbox;
 	struct hp_packet *batch;

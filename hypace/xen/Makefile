@@ -1,6 +1,7 @@
 # Read by Xen's build, once `apply` has copied this folder to xen/arch/x86/hypace.
 
-engine := $(patsubst $(srcdir)/%.c,%.o,$(wildcard $(srcdir)/core/*.c $(srcdir)/core/*/*.c))
+engine := $(patsubst $(srcdir)/%.c,%.o,$(wildcard $(srcdir)/core/*.c $(srcdir)/core/*/*.c \
+	$(srcdir)/host/*.c))
 
 obj-y += aes.o aes-self-test.o boot.o cipher.o control.o e1000e.o engine.o hypercall.o loop.o
 obj-y += net.o nic.o openssl.o options.o region.o

@@ -1,11 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/*
- * Runs each tenant's engine, as core/hypace.h lays down, and answers the host's own commands.
- *
- * A guest can see, in its own region, the moment at which its engine runs. If engines ran back to
- * back, that would time the secret work of the one before. So each has a turn that starts at a
- * fixed point in the phase, and is as long as its share of the reserved cells.
- */
+/* Joins each tenant's engine to its ports and its guest, and answers the host's own commands. */
 #include <xen/event.h>
 #include <xen/nospec.h>
 #include <asm/byteorder.h>
@@ -18,11 +12,19 @@
 	for_each_tenant(tenant) \
 		if (tenant->engine)
 
+#define ANY_PORTS (2u * PACER_ENDPOINTS_MAX)
 #define IPV4_OFFSET 12
 static const uint8_t ipv4_prefix[IPV4_OFFSET] = { [10] = 0xff, 0xff };
 
-/* That all engines have reserved, in an epoch. */
-static unsigned int all_cells;
+static struct {
+	struct arrival *all;
+	unsigned int count;
+} arrived;
+
+static struct tenant *tenant_of(struct hp_tenant *driven)
+{
+	return container_of(driven, struct tenant, driven);
+}
 
 static bool is_ipv4(const uint8_t *ip)
 {
@@ -54,17 +56,7 @@ static unsigned int endpoint_of(const struct tenant *tenant, unsigned int port)
 	return endpoint;
 }
 
-uint64_t engines_next_epoch(void)
-{
-	const struct tenant *tenant;
-	uint64_t next = HP_NEVER;
-
-	for_each_engine(tenant)
-		next = min(next, hp_next_epoch(tenant->engine));
-	return next;
-}
-
-/* Finds the tenant that has the port, which is then due. All that this reads is public. */
+/* Finds the tenant that has the port. All that this reads is public. */
 static void route(struct arrival *arrival)
 {
 	unsigned int port = arrival->datagram.local_port;
@@ -74,12 +66,25 @@ static void route(struct arrival *arrival)
 		arrival->endpoint = endpoint_of(tenant, port);
 		if (port && arrival->endpoint < PACER_ENDPOINTS_MAX) {
 			arrival->tenant = tenant;
-			tenant->due = true;
+			tenant->has_arrivals = true;
 			return;
 		}
 	}
 	arrival->tenant = NULL;
 	hypace_status.counters.frames_ignored++;
+}
+
+void engines_route(struct arrival *arrivals, unsigned int count)
+{
+	arrived.all = arrivals;
+	arrived.count = count;
+	for (unsigned int i = 0; i < count; i++)
+		route(&arrivals[i]);
+}
+
+uint64_t cf_check engine_arrival(struct hp_driver *driver, struct hp_tenant *driven)
+{
+	return tenant_of(driven)->has_arrivals ? 0 : HP_NEVER;
 }
 
 static void receive(uint64_t epoch, const struct arrival *arrival)
@@ -89,6 +94,16 @@ static void receive(uint64_t epoch, const struct arrival *arrival)
 
 	set_ipv4(path.remote.ip, datagram->peer_address);
 	hp_receive(arrival->tenant->engine, epoch, &path, arrival->payload, datagram->bytes);
+}
+
+bool cf_check engine_receive(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch,
+			     uint64_t ns)
+{
+	for (unsigned int i = 0; i < arrived.count; i++)
+		if (arrived.all[i].tenant == tenant_of(driven))
+			receive(epoch, &arrived.all[i]);
+	tenant_of(driven)->has_arrivals = false;
+	return true;
 }
 
 static int send_packet(const struct tenant *tenant, const struct hp_packet *packet)
@@ -109,11 +124,12 @@ static int send_packet(const struct tenant *tenant, const struct hp_packet *pack
 	return loop_send(&datagram, packet->data);
 }
 
-static void prepare(struct tenant *tenant, uint64_t epoch)
+bool cf_check engine_prepare(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch)
 {
 	/* Cells are sealed here and then copied, so the NIC never sees one half made. */
 	static uint8_t buffer[HYPACE_BATCH_MAX * NET_MAX_PAYLOAD];
 	static struct hp_packet packets[HYPACE_BATCH_MAX];
+	struct tenant *tenant = tenant_of(driven);
 	unsigned int count = hp_prepare(tenant->engine, epoch, packets, buffer);
 
 	for (unsigned int i = 0; i < count; i++) {
@@ -125,53 +141,30 @@ static void prepare(struct tenant *tenant, uint64_t epoch)
 			hypace_status.counters.send_errors++;
 		}
 	}
+	return count;
 }
 
-bool engines_prepare(uint64_t epoch, struct arrival *arrivals, unsigned int count)
+void cf_check engine_finish(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch)
 {
-	struct tenant *tenant;
-	bool worked = false;
-
-	for_each_engine(tenant)
-		tenant->due = hp_next_epoch(tenant->engine) <= epoch;
-	for (unsigned int i = 0; i < count; i++)
-		route(&arrivals[i]);
-
-	for_each_engine(tenant) {
-		if (!tenant->due)
-			continue;
-		loop_await_turn(tenant->cells_before, all_cells);
-		for (unsigned int i = 0; i < count; i++)
-			if (arrivals[i].tenant == tenant)
-				receive(epoch, &arrivals[i]);
-		prepare(tenant, epoch);
-		worked = true;
-	}
-	return worked;
+	if (hp_finish(driven->engine, epoch))
+		send_guest_global_virq(tenant_of(driven)->domain, HYPACE_VIRQ_RINGS);
 }
 
-void engines_finish(uint64_t epoch)
+/*
+ * From the top, away from the ports that servers are known by. An endpoint that asks again wants a
+ * new one, since its old one may be blocked on the path.
+ */
+static unsigned int any_port(const struct tenant *tenant, unsigned int old, unsigned int first,
+			     unsigned int last)
 {
-	struct tenant *tenant;
+	unsigned int port = old, least = max(first, last - min(last, ANY_PORTS));
 
-	for_each_engine(tenant) {
-		if (!tenant->due)
-			continue;
-		loop_await_turn(tenant->cells_before, all_cells);
-		if (hp_finish(tenant->engine, epoch))
-			send_guest_global_virq(tenant->domain, HYPACE_VIRQ_RINGS);
+	for (unsigned int tries = 0; tries <= PACER_ENDPOINTS_MAX; tries++) {
+		port = port > least && port <= last ? port - 1 : last;
+		if (endpoint_of(tenant, port) == PACER_ENDPOINTS_MAX)
+			return port;
 	}
-}
-
-static void share_turns(void)
-{
-	struct tenant *tenant;
-
-	all_cells = 0;
-	for_each_engine(tenant) {
-		tenant->cells_before = all_cells;
-		all_cells += tenant->limits.cells_per_epoch;
-	}
+	return old ?: last;
 }
 
 static int bind_port(struct tenant *tenant, struct pacer_bind *bind)
@@ -190,12 +183,8 @@ static int bind_port(struct tenant *tenant, struct pacer_bind *bind)
 		return EADDRNOTAVAIL;
 
 	bound = &array_access_nospec(tenant->ports, bind->endpoint);
-	if (!port) {
-		/* From the top, away from the ports that servers are known by. */
-		port = *bound ?: last;
-		while (!*bound && port > first && endpoint_of(tenant, port) < PACER_ENDPOINTS_MAX)
-			port--;
-	}
+	if (!port)
+		port = any_port(tenant, *bound, first, last);
 	if (port < first || port > last)
 		return EACCES;
 	if (port != *bound && endpoint_of(tenant, port) < PACER_ENDPOINTS_MAX)
@@ -207,13 +196,14 @@ static int bind_port(struct tenant *tenant, struct pacer_bind *bind)
 	return 0;
 }
 
-static void run_command(struct tenant *tenant, uint64_t epoch, struct pacer_command *command)
+static void run_command(struct hp_driver *driver, struct tenant *tenant,
+			struct pacer_command *command)
 {
 	bool ours = command->op == PACER_OP_BIND || command->op == PACER_OP_HOST;
 
 	command->host_errno = 0;
 	if (!ours || command->version != PACER_ABI_VERSION) {
-		hp_command(tenant->engine, epoch, command);
+		hp_driver_command(driver, &tenant->driven, command);
 	} else if (command->op == PACER_OP_BIND) {
 		command->host_errno = bind_port(tenant, &command->bind);
 		command->result = command->host_errno ? PACER_HOST_ERROR : PACER_OK;
@@ -226,13 +216,14 @@ static void run_command(struct tenant *tenant, uint64_t epoch, struct pacer_comm
 			.guard_cap_ns = hypace_status.guard_cap_ns,
 			.send_errors = tenant->send_errors,
 			.last_send_errno = tenant->last_send_errno,
+			.late_turns = driver->late_turns,
 		};
 		command->result = PACER_OK;
 	}
 }
 
 /* Returns whether the request is complete. */
-static bool serve(struct tenant *tenant, enum tenant_request request, uint64_t epoch)
+static bool serve(struct hp_driver *driver, struct tenant *tenant, enum tenant_request request)
 {
 	struct hp_engine *engine = tenant->engine;
 
@@ -242,25 +233,26 @@ static bool serve(struct tenant *tenant, enum tenant_request request, uint64_t e
 		engine = hp_create(tenant->memory, tenant->region.mapped, &tenant->limits,
 				   &tenant->host);
 		hypace_wipe(&tenant->host, sizeof(tenant->host));
+		hp_driver_join(driver, &tenant->driven, engine, tenant->limits.cells_per_epoch);
 	} else if (request == REQUEST_COMMAND) {
-		run_command(tenant, epoch, &tenant->command);
+		run_command(driver, tenant, &tenant->command);
 	} else if (!tenant->stopping) {
 		/* One more batch tells the peers. */
 		tenant->command = (struct pacer_command){ PACER_ABI_VERSION, PACER_OP_STOP };
-		hp_command(engine, epoch, &tenant->command);
+		hp_driver_command(driver, &tenant->driven, &tenant->command);
 		tenant->stopping = true;
 		return false;
 	} else {
+		hp_driver_leave(driver, &tenant->driven);
 		hp_destroy(engine);
 		engine = NULL;
 		tenant->stopping = false;
 	}
 	pacer_store(tenant->engine, engine);
-	share_turns();
 	return true;
 }
 
-void engines_serve(uint64_t epoch)
+void engines_serve(struct hp_driver *driver)
 {
 	static unsigned int turn;
 
@@ -271,8 +263,7 @@ void engines_serve(uint64_t epoch)
 		turn = (turn + 1) % ARRAY_SIZE(hypace_tenants);
 		if (request == REQUEST_NONE)
 			continue;
-		loop_await_turn(1, 1);
-		if (serve(tenant, request, epoch))
+		if (serve(driver, tenant, request))
 			pacer_store(tenant->request, REQUEST_NONE);
 		return;
 	}

@@ -15,7 +15,7 @@
 
 #include <pacer/hypercall.h>
 
-#include "core/hypace.h"
+#include "host/driver.h"
 #include "nic.h"
 
 #define HYPACE_BATCH_MAX 128
@@ -98,8 +98,8 @@ struct tenant {
 	/* Written by the reserved CPU. */
 	struct hp_engine *engine;
 	uint16_t ports[PACER_ENDPOINTS_MAX]; /* By endpoint; 0 if it is not bound. */
-	unsigned int cells_before;	     /* Reserved by the engines whose turns come first. */
-	bool stopping, due;
+	struct hp_tenant driven;
+	bool stopping, has_arrivals;
 	uint64_t send_errors, last_send_errno;
 };
 
@@ -128,13 +128,16 @@ struct arrival {
 	unsigned int endpoint;
 };
 
-/* The first epoch that has work if nothing arrives. */
-uint64_t engines_next_epoch(void);
-/* Returns whether any engine had work. */
-bool engines_prepare(uint64_t epoch, struct arrival *arrivals, unsigned int count);
-void engines_finish(uint64_t epoch);
-/* Serves one request, with tenants in turn. `epoch` is the next to run. */
-void engines_serve(uint64_t epoch);
+/* Gives the epoch's arrivals to the tenants that have their ports. */
+void engines_route(struct arrival *arrivals, unsigned int count);
+/* These four are the driver's. */
+uint64_t cf_check engine_arrival(struct hp_driver *driver, struct hp_tenant *driven);
+bool cf_check engine_receive(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch,
+			     uint64_t ns);
+bool cf_check engine_prepare(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch);
+void cf_check engine_finish(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch);
+/* Serves one request, with tenants in turn. */
+void engines_serve(struct hp_driver *driver);
 
 /* loop.c */
 
@@ -143,8 +146,6 @@ extern struct nic hypace_nic;
 extern struct hypace_host hypace_status;
 
 void loop_init(void);
-/* Spins until `part` of `whole` of the present phase, preparing or finishing, has gone by. */
-void loop_await_turn(unsigned int part, unsigned int whole);
 /* Adds a datagram to the batch. Returns 0, or Linux's errno. */
 int loop_send(const struct net_datagram *datagram, const uint8_t *payload);
 

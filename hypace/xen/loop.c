@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * The reserved CPU. Xen's idle loop calls it once an epoch:
+ * The reserved CPU, as a host of the epoch driver. Xen's idle loop calls it once an epoch.
  *
- *   boundary - guard                     boundary
- *   | take arrivals, prepare, spin ..... | doorbell, finish, one request, Xen's softirqs
- *
- * The guard is the paper's delta-xmit. Guests cause most interrupts, so they are taken only with
- * the softirqs, and early in a long spin.
+ * Guests cause most interrupts, and can time them. So they are off from shortly before the cutoff
+ * until the last turn has ended, and are taken only with Xen's softirqs and while the driver rests.
  */
 #include <xen/hypace.h>
 #include <xen/init.h>
@@ -34,57 +31,31 @@ struct hypace_host hypace_status;
 
 static struct net net;
 static struct timer nap_timer;
-static uint64_t next_epoch; /* 0 until the NIC has started. */
+static struct hp_driver driver;
 static unsigned int send_room, queued;
-static struct {
-	s_time_t start, length;
-} phase;
 
-static s_time_t boundary(uint64_t epoch)
+static uint64_t cf_check now(struct hp_driver *unused)
 {
-	return epoch * hypace_status.epoch_ns;
+	return NOW();
 }
 
-static uint64_t current_epoch(void)
+static uint64_t cf_check spin(struct hp_driver *unused, uint64_t until)
 {
-	return NOW() / hypace_status.epoch_ns + 1;
+	uint64_t time;
+
+	smp_mb(); /* The batch's stores drain now, and not ahead of the doorbell. */
+	do
+		time = NOW();
+	while (time < until);
+	return time;
 }
 
-/* Called and returns with interrupts off. Returns the time. */
-static s_time_t spin_until(s_time_t deadline)
+static void cf_check rest(struct hp_driver *unused, uint64_t until)
 {
-	s_time_t now = NOW();
-
-	if (deadline - now > QUIET_NS) {
-		local_irq_enable();
-		while (deadline - NOW() > QUIET_NS)
-			continue;
-		local_irq_disable();
-	}
-	while (now < deadline)
-		now = NOW();
-	return now;
-}
-
-static void raise_guard(void)
-{
-	/* By a fixed step, since the time that the work took is secret. */
-	hypace_status.guard_ns = min(hypace_status.guard_ns * 9 / 8, hypace_status.guard_cap_ns);
-}
-
-static void begin_phase(s_time_t start, s_time_t length)
-{
-	phase.start = start;
-	phase.length = length;
-}
-
-void loop_await_turn(unsigned int part, unsigned int whole)
-{
-	s_time_t turn = phase.start + phase.length * part / whole;
-
-	if (part && NOW() > turn)
-		hypace_status.counters.late_turns++;
-	spin_until(turn);
+	local_irq_enable();
+	while ((s_time_t)until - NOW() > QUIET_NS)
+		continue;
+	local_irq_disable();
 }
 
 /* Handles ARP, and returns the number of datagrams. */
@@ -136,52 +107,45 @@ int loop_send(const struct net_datagram *datagram, const uint8_t *payload)
 	return 0;
 }
 
-/* Returns whether there was any work. */
-static bool prepare(uint64_t epoch)
+static void cf_check collect(struct hp_driver *unused)
 {
 	static struct arrival arrivals[ARRIVALS_MAX];
-	unsigned int count = take_arrivals(arrivals);
-	uint64_t late_turns = hypace_status.counters.late_turns;
 	struct nic *nic = &hypace_nic;
 	size_t bytes;
-	bool worked;
 
+	engines_route(arrivals, take_arrivals(arrivals));
 	queued = 0;
 	send_room = nic->driver->send_room(nic);
-	worked = engines_prepare(epoch, arrivals, count);
-	if (late_turns != hypace_status.counters.late_turns)
-		raise_guard();
 	/* ARP goes with the batch too, or its time would show how long the work took. */
-	if (queued < send_room && (bytes = net_arp_frame(&net, nic->driver->send_buffer(nic))))
+	if (send_room && (bytes = net_arp_frame(&net, nic->driver->send_buffer(nic))))
 		queue(bytes);
-	return worked || queued;
+	driver.own_packets = queued;
 }
 
-/* Returns the epoch at whose boundary the batch left. An empty one can still delay a release. */
-static uint64_t send_batch(uint64_t epoch)
+static void cf_check send(struct hp_driver *unused, uint64_t epoch)
 {
-	/* Only the firmware can stall the spin itself, or under emulation, the host. */
-	s_time_t tolerance = hypace_status.epoch_ns / 16, now;
 	struct hypace_host *status = &hypace_status;
-	uint64_t sent;
+	uint64_t after = NOW() - hp_boundary(&driver.timing, epoch);
 
-	smp_mb(); /* The batch's stores drain now, and not ahead of the doorbell. */
-	do {
-		sent = max(epoch, (NOW() + MARGIN_NS) / status->epoch_ns + 1);
-		now = spin_until(boundary(sent));
-	} while (now - boundary(sent) > tolerance);
-	if (queued) {
-		writel(hypace_nic.doorbell_value, hypace_nic.doorbell);
-		status->counters.batches++;
-		status->counters.frames_sent += queued;
-		status->lateness[min(flsl(now - boundary(epoch)), HYPACE_LATENESS_BUCKETS - 1)]++;
-	}
-	if (sent != epoch) {
-		status->counters.late_batches++;
-		raise_guard();
-	}
-	return sent;
+	if (!queued)
+		return;
+	writel(hypace_nic.doorbell_value, hypace_nic.doorbell);
+	status->counters.batches++;
+	status->counters.frames_sent += queued;
+	status->lateness[min(flsl(after), HYPACE_LATENESS_BUCKETS - 1)]++;
 }
+
+static const struct hp_driver_ops ops = {
+	.now = now,
+	.spin = spin,
+	.rest = rest,
+	.collect = collect,
+	.arrival = engine_arrival,
+	.receive = engine_receive,
+	.prepare = engine_prepare,
+	.send = send,
+	.finish = engine_finish,
+};
 
 /* On another CPU, since the console is slow enough to make more batches late. */
 static void cf_check report(void *unused)
@@ -205,41 +169,35 @@ static void cf_check report(void *unused)
 
 static DECLARE_SOFTIRQ_TASKLET(report_tasklet, report, NULL);
 
-static void housekeep(s_time_t now)
+static void housekeep(s_time_t time)
 {
 	static s_time_t poll_at, report_at;
 	struct nic *nic = &hypace_nic;
 
 	nic->driver->receive_done(nic);
-	net_tick(&net, now);
-	if (now >= poll_at) {
-		poll_at = now + LINK_POLL_NS;
+	net_tick(&net, time);
+	if (time >= poll_at) {
+		poll_at = time + LINK_POLL_NS;
 		hypace_status.link_up = nic->driver->link_up(nic);
 		hypace_status.counters.frames_missed += nic->driver->missed(nic);
 	}
-	if (now >= report_at) {
-		report_at = now + REPORT_NS;
+	if (time >= report_at) {
+		report_at = time + REPORT_NS;
 		tasklet_schedule_on_cpu(&report_tasklet, 0);
 	}
 }
 
-static void run_epoch(uint64_t epoch, s_time_t start)
+static void run_epoch(void)
 {
-	uint64_t sent;
-
 	local_irq_disable();
-	spin_until(start);
-	begin_phase(start, hypace_status.guard_ns);
-	sent = prepare(epoch) ? send_batch(epoch) : epoch;
-	next_epoch = sent + 1;
-
-	/* Half of the time until the next epoch's work. The rest is for a request, and for Xen. */
-	begin_phase(boundary(sent), (hypace_status.epoch_ns - hypace_status.guard_ns) / 2);
-	engines_finish(sent);
-	engines_serve(next_epoch);
+	hp_driver_run(&driver);
+	engines_serve(&driver);
 	local_irq_enable();
 
-	housekeep(boundary(sent));
+	housekeep(hp_boundary(&driver.timing, driver.next - 1));
+	hypace_status.guard_ns = driver.timing.guard_ns;
+	hypace_status.counters.late_batches = driver.late_batches;
+	hypace_status.counters.late_turns = driver.late_turns;
 	hypace_status.counters.epochs++;
 }
 
@@ -255,24 +213,20 @@ static void nap(s_time_t until)
 
 bool hypace_idle(unsigned int cpu)
 {
-	uint64_t epoch;
 	s_time_t start;
 
 	if (!hypace_running || cpu != hypace_options.cpu || system_state < SYS_STATE_active)
 		return false;
-	if (!next_epoch) {
+	if (!driver.next) {
 		nic_start(&hypace_nic);
-		next_epoch = current_epoch();
+		hp_driver_start(&driver);
 	}
 
-	/* After a stall, an epoch that had work still runs, so that its batch is counted as late.
-	 */
-	epoch = max(next_epoch, min(engines_next_epoch(), current_epoch()));
-	start = boundary(epoch) - hypace_status.guard_ns;
+	start = hp_cutoff(&driver.timing, driver.next);
 	if (start - NOW() > NAP_NS)
 		nap(start - NAP_NS / 2);
 	else
-		run_epoch(epoch, start);
+		run_epoch();
 	return true;
 }
 
@@ -301,6 +255,16 @@ void __init loop_init(void)
 		.guard_cap_ns = epoch_ns * 3 / 4,
 		.heap = options->heap_mb * MB(1),
 		.cells_per_epoch = options->batch,
+	};
+	driver = (struct hp_driver){
+		.ops = &ops,
+		.polls = true,
+		.timing.epoch_ns = epoch_ns,
+		.timing.guard_ns = hypace_status.guard_ns,
+		.timing.guard_cap_ns = hypace_status.guard_cap_ns,
+		.timing.margin_ns = MARGIN_NS,
+		/* Only the firmware can stall a spin, or under emulation, the host. */
+		.timing.slack_ns = epoch_ns / 16,
 	};
 	memcpy(hypace_status.address, &address, sizeof(address));
 	memcpy(hypace_status.mac, net.mac, sizeof(net.mac));

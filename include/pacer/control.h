@@ -261,6 +261,7 @@ struct pacer_host_status {
 	uint64_t guard_cap_ns;
 	uint64_t send_errors;
 	uint64_t last_send_errno;
+	uint64_t late_turns; /* times that a tenant's work on this CPU ran into what came next */
 };
 
 #define PACER_COMMAND_BYTES 1024

@@ -267,8 +267,7 @@ TEST(a_stall_in_an_empty_epoch_is_counted_if_it_delays_cells)
 		sim_run(sim, decide * MS - 1);
 		EQUAL(hp_prepare(server->engine, decide, server->batch, server->buffer), 0);
 		/* The reply is due 20 epochs on. */
-		server->epoch = decide + (delays ? 30 : 10);
-		hp_finish(server->engine, server->epoch);
+		hp_finish(server->engine, decide + (delays ? 30 : 10));
 		sim_run(sim, SECOND);
 		EQUAL(PUBLIC(sim, SIM_SERVER, late_batches), delays);
 		finish_clean(sim);

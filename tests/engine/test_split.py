@@ -81,7 +81,8 @@ def test_the_engine_links_with_no_libc(tmp_path):
         ["cc", "-O1", "-ffreestanding", "-nostdinc", "-isystem", compiler_headers.strip()]
         + ["-mgeneral-regs-only", "-fno-stack-protector", "-Werror=frame-larger-than=1024"]
         + ["-nostdlib", "-static", "-Wl,-e,hp_create,--defsym=memcpy=0,--defsym=memset=0"]
-        + [f"-I{ROOT}/include", *CORE.rglob("*.c"), "-o", tmp_path / "engine"],
+        + [f"-I{ROOT}/include", *CORE.rglob("*.c"), *CORE.with_name("host").glob("*.c")]
+        + ["-o", tmp_path / "engine"],
         check=True,
     )
     sizes = subprocess.check_output(["size", tmp_path / "engine"], text=True).split()

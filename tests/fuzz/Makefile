@@ -12,9 +12,9 @@ FLAGS = -std=gnu11 -O1 -g -fno-omit-frame-pointer -D_GNU_SOURCE -MMD \
 	$(addprefix -I,include handshake hypace/core gpace/core gpace/web hypace/sim hypace/linux hypace/xen)
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
-CORE := $(call objects,hypace/core/*.c hypace/core/*/*.c)
+CORE := $(call objects,hypace/core/*.c hypace/core/*/*.c hypace/host/*.c)
 GPACE := $(call objects,gpace/core/*.c)
-RIG := $(call objects,hypace/sim/sim.c hypace/sim/apps.c hypace/sim/network.c \
+RIG := $(call objects,hypace/sim/sim.c hypace/sim/apps.c hypace/sim/host.c hypace/sim/network.c \
 	hypace/linux/cipher.c tests/fuzz/rig.c tests/fuzz/host.c)
 
 all: $(addprefix $(OUT)/fuzz-,$(TARGETS))

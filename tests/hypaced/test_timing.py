@@ -14,7 +14,8 @@ from statistics import median
 import pytest
 
 from pacer.base.native import NATIVE
-from pacer.lab.hypaced import REPOSITORY, Hypaced, compile_c, eventually, observer
+from pacer.lab.checkout import REPOSITORY
+from pacer.lab.hypaced import Hypaced, compile_c, eventually, observer
 
 MS = 1_000_000
 EPOCH, GUARD = 40 * MS, 24 * MS
@@ -22,8 +23,8 @@ FLAGS = ["--epoch-us", EPOCH // 1000, "--guard-us", GUARD // 1000, "--phase-us",
 TRIES = 9
 
 LEAKS = {
-    "clock.c": ("while (now < ns)\n\t\tnow = hd_now();", "return true;"),
-    "endpoint.c": ("return first_arrival(endpoint) < ns;", "return ~first_arrival(endpoint);"),
+    "clock.c": ("while (now < ns);\n\treturn now;", "while (0);\n\treturn ns;"),
+    "endpoint.c": ("arrival->time_ns = now - hd_min(age, now);", "arrival->time_ns = 0 * age;"),
 }
 
 
@@ -31,12 +32,12 @@ LEAKS = {
 def leaky(tmp_path_factory):
     """A hypaced that does not spin, and that takes an arrival whenever it gets to it."""
     folder = tmp_path_factory.mktemp("leaky") / "linux"
-    shutil.copytree(REPOSITORY / "hypace/linux", folder)
+    shutil.copytree(REPOSITORY / "hypace", folder.parent, dirs_exist_ok=True)
     for name, (sound, planted) in LEAKS.items():
         text = (folder / name).read_text()
         assert text.count(sound) == 1
         (folder / name).write_text(text.replace(sound, planted))
-    words = ['-DPACER_VERSION=""', f"-I{REPOSITORY}/include", f"-I{REPOSITORY}/hypace/core"]
+    words = ['-DPACER_VERSION=""', f"-I{REPOSITORY}/include", f"-I{folder.parent}/core"]
     words += [*folder.glob("*.c"), NATIVE / "hypace/core/libhypace.a", "-lcrypto"]
     return compile_c(folder / "hypaced", *words)
 

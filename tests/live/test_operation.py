@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import signal
 import subprocess
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -40,6 +42,21 @@ def test_status_and_a_clean_stop(tmp_path, echo):
 
     assert len(daemons) == 4 and not any(Path(f"/proc/{pid}").exists() for pid in daemons)
     assert pacer("status").returncode == 1
+
+
+def test_strict_health_and_the_alert_leave_out_what_a_shared_cpu_causes(tmp_path, echo):
+    with Tunnel(tmp_path, echo, "--cover", "2mbit") as tunnel:
+        server = tunnel.server
+        os.kill(server.daemons()["hypaced"], signal.SIGSTOP)
+        time.sleep(0.05)
+        os.kill(server.daemons()["hypaced"], signal.SIGCONT)
+        server.wait(lambda: "late_batches" in server.status()["recent_departures"], "be late")
+        strict = pacer("status", "--strict", server.pid)
+        assert strict.returncode == 0 and "late_batches (to be expected" in strict.stdout
+        metrics = pacer("status", "--prometheus", "secret", server.pid).stdout
+        late = [line.split("{")[0] for line in metrics.splitlines() if '"late_batches"' in line]
+        assert late == ["pacer_departures_total"]
+        assert 'pacer_avoidable_departures_total{kind="overflows"' in metrics
 
 
 def test_strict_health_fails_on_a_departure(tmp_path, echo):

@@ -24,6 +24,7 @@ unsigned int hp_shaper_prepare(struct hp_shaper *shaper, uint64_t epoch, struct 
 			       uint8_t *buffer);
 void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch);
 uint64_t hp_shaper_next_epoch(const struct hp_shaper *shaper);
+void hp_shaper_owe(struct hp_shaper *shaper, uint64_t epoch);
 const struct pacer_public_counters *hp_shaper_counters(const struct hp_shaper *shaper);
 
 #endif

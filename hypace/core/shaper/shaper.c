@@ -118,7 +118,7 @@ enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
 		return PACER_OK;
 	}
 	set_time(shaper, epoch);
-	shaper->next_epoch = hp_min(shaper->next_epoch, shaper->epoch);
+	hp_shaper_owe(shaper, shaper->epoch);
 	switch (command->op) {
 	case PACER_OP_BEGIN:
 	case PACER_OP_SHAPE:
@@ -184,6 +184,11 @@ void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch)
 uint64_t hp_shaper_next_epoch(const struct hp_shaper *shaper)
 {
 	return shaper->next_epoch;
+}
+
+void hp_shaper_owe(struct hp_shaper *shaper, uint64_t epoch)
+{
+	shaper->next_epoch = hp_min(shaper->next_epoch, epoch);
 }
 
 const struct pacer_public_counters *hp_shaper_counters(const struct hp_shaper *shaper)

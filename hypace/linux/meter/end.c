@@ -112,7 +112,7 @@ static void start_end(struct end *end, const struct load *load, bool server)
 {
 	const struct pacer_bind loopback = { .address.ip = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 	struct pacer_limits limits = limits_for(load);
-	struct hd_timing timing = { .epoch_ns = EPOCH_NS };
+	struct hp_timing timing = { .epoch_ns = EPOCH_NS };
 	int region = memfd_create("pacer-meter", MFD_CLOEXEC | MFD_ALLOW_SEALING), bell;
 	void *memory = calloc(1, gp_size(&limits));
 

@@ -17,11 +17,13 @@
 #include "cipher.h"
 #include "cpu.h"
 #include "end.h"
+#include "realtime.h"
 #include "util.h"
 
 #define SETTLE_EPOCHS 60
 #define OPEN_EPOCHS_MAX 100000
 #define ESP_HEADER 16
+#define REALTIME_PERCENT 90
 
 /* clang-format off */
 #define COLUMNS(X) \
@@ -204,7 +206,7 @@ int main(int argc, char **argv)
 	const struct hd_tenant *tenant = &server.tenant;
 	size_t heap, memory;
 	struct row *rows;
-	bool realtime;
+	atomic_bool realtime = false;
 
 	for (int i = 1; i < argc; i++)
 		parse_word(argv[i]);
@@ -221,7 +223,8 @@ int main(int argc, char **argv)
 	memory = hp_size(&tenant->limits, hd_cipher) +
 		 (hd_max(mallinfo2().uordblks, heap) - heap) / 2;
 
-	realtime = priority && hd_make_realtime(priority);
+	if (priority)
+		realtime_enter(priority, REALTIME_PERCENT, &realtime);
 	for (uint32_t i = 0; i < epochs; i++) {
 		rows[i] = run_epoch(pause_us * NS_PER_US);
 		rows[i].bare = bare ? run_bare(rows[i].server.sent) : 0;

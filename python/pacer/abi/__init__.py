@@ -92,6 +92,13 @@ class State(IntEnum):
     SILENT = 4
 
 
+class Trouble(IntFlag):
+    MTU_OUT = 1
+    MTU_IN = 2
+    SLOW_OUT = 4
+    SLOW_IN = 8
+
+
 class Refusal(IntEnum):
     NONE = 0
     CELL = 1
@@ -194,7 +201,7 @@ class Bind(Structure):
 class HostStatus(Structure):
     _fields_ = [
         *_all(c_uint32, "flags cpu"),
-        *_all(c_uint64, "epoch_ns guard_ns guard_cap_ns send_errors last_send_errno"),
+        *_all(c_uint64, "epoch_ns guard_ns guard_cap_ns send_errors last_send_errno late_turns"),
     ]
 
 

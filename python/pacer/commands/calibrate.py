@@ -68,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--time", lasting, 3 * SECOND, "TIME", "for each batch size (default: 3s)")
     option("--load", whole(0, 1024), cpus, "N", "busy processes beside it (default: one a CPU)")
     option("--cpu", whole(0, 1023), None, "N", "measure on this CPU")
-    option("--priority", whole(0, 99), 10, "N", "real-time priority, or 0 (default: 10)")
+    option("--priority", whole(0, 99), 0, "N", "real-time priority (default: none)")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.epilog = "Exits with 1 if the epoch is too short, and then says which would do."
 

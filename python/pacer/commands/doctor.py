@@ -95,15 +95,12 @@ def check_isolation(cpu: int | None) -> Finding:
 
 
 def check_priority() -> Finding:
+    """Nothing needs it, so its lack is no warning."""
     attempt = "import os; os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(10))"
     if not subprocess.run([sys.executable, "-ISc", attempt], capture_output=True).returncode:
-        return Finding("priority", "ok", "real-time priority is allowed")
-    return Finding(
-        "priority",
-        "warning",
-        "real-time priority is not allowed, so busy processes make batches late",
-        "give this user `rtprio 10` in /etc/security/limits.conf, or the unit LimitRTPRIO=10",
-    )
+        return Finding("priority", "ok", "real-time priority is allowed, if --priority asks for it")
+    cure = "give this user `rtprio 10` in /etc/security/limits.conf, or the unit LimitRTPRIO=10"
+    return Finding("priority", "ok", f"real-time priority is not allowed. For --priority, {cure}")
 
 
 def check_buffers() -> Finding:

@@ -27,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="print metrics: those that a provider may see, or all",
     )
     parser.add_argument(
-        "--strict", action="store_true", help="also fail on a departure in the last minute"
+        "--strict",
+        action="store_true",
+        help="also fail on a departure in the last minute, unless a shared CPU always causes it",
     )
     parser.epilog = "Exits with 1 if nothing runs, or on a problem such as a tunnel that is down."
 
@@ -40,6 +42,8 @@ def _tunnel_lines(tunnel: dict[str, Any]) -> Iterator[str]:
         yield f"  peer {tunnel['peer']}, {trip}, open flows: {tunnel['flows']}"
     else:
         yield f"{title}: {tunnel['state']}"
+    for text in tunnel.get("troubles", {}).values():
+        yield f"  warning: {text}"
     if "source" in tunnel:
         yield f"  servers on this machine see it as {tunnel['source']}"
     for service, address in tunnel.get("local", {}).items():
@@ -69,6 +73,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     texts = {counter.name: counter.help for counter in counters.ALL}
     for name, count in departures.items():
         recent = " (the last within a minute)" if name in report["recent_departures"] else ""
+        if name in report.get("expected_departures", ()):
+            recent = " (to be expected on a shared CPU)"
         yield f"  {count:>8,} {name}{recent}: {texts.get(name, '')}"
     if resets := {name: count for name, count in report.get("resets", {}).items() if count}:
         yield "resets:"
@@ -82,6 +88,10 @@ def _service_lines(report: dict[str, Any]) -> Iterator[str]:
             labels = ", ".join(f"{key} {value}" for key, value in sample["labels"].items())
             name = sample["name"].removeprefix("pacer_").removesuffix("_total")
             yield f"{sample['value']:>10,.12g} {name}" + (f" ({labels})" if labels else "")
+
+
+def _needs_action(report: dict[str, Any]) -> bool:
+    return not {*report.get("recent_departures", ())} <= {*report.get("expected_departures", ())}
 
 
 def _print(report: dict[str, Any]) -> None:
@@ -112,8 +122,7 @@ def run(args: argparse.Namespace) -> int:
         if "error" in answer:
             say(f"process {pid}: {answer['error']}")
     healthy = 0 < len(reports) == len(answers) and not any(
-        report["problems"] or (args.strict and report.get("recent_departures"))
-        for report in reports
+        report["problems"] or (args.strict and _needs_action(report)) for report in reports
     )
 
     tenants = [report for report in reports if "tunnels" in report]

@@ -81,7 +81,7 @@ class Engine:
     )
     cpu: int | None = _setting(whole(0, 1023), "N", "pin a private hypaced to this CPU")
     priority: int | None = _setting(
-        whole(0, 99), "N", "real-time priority, or 0 for none (default: 10 where allowed)"
+        whole(0, 99), "N", "real-time priority, under a watchdog (default: none)"
     )
     export_keys: Path | None = _setting(
         Path, "FILE", "for debugging: write the keys that tshark needs to decrypt cells"

@@ -117,7 +117,7 @@ class Hypaced(ExitStack):
     def __init__(self, folder, *flags, name="hypaced", program=NATIVE / "hypaced", prefix=()):
         super().__init__()
         self.path, self._log = folder / f"{name}.sock", folder / f"{name}.log"
-        words = [program, "--socket", self.path, "--ready-fd", 1, "--priority", 0, *flags]
+        words = [program, "--socket", self.path, "--ready-fd", 1, *flags]
         with self._log.open("wb") as log:
             command = [*prefix, *map(str, words)]
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)

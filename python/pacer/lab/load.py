@@ -42,6 +42,6 @@ def logs(folder):
 
 
 def logged_tunnel(folder, web, *shape):
-    """A tunnel with the engine's stock priority, whose ends append to logs(folder)."""
-    server, client = (["--log", log, "--priority", 10] for log in logs(folder))
+    """A tunnel whose ends append to logs(folder)."""
+    server, client = (["--log", log] for log in logs(folder))
     return Tunnel(folder, web.https, *shape, *server, client_flags=client)

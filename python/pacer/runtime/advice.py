@@ -42,9 +42,27 @@ def _refusal(status: abi.TunnelStatus) -> str:
     return "refused the server: " + reasons.get(status.refusal, "its shape needs a later Pacer")
 
 
+def on_path(status: abi.TunnelStatus) -> dict[str, str]:
+    """What the two ends have found wrong with their path, by the name that status gives it."""
+    carried = format_rate(status.path_rate * status.cell * 8)
+    narrow = (
+        f"passes small packets and drops cells of {status.cell} bytes, so its MTU is too low; "
+        "lower the server's --cell, to 1200 if in doubt"
+    )
+    texts = {
+        abi.Trouble.MTU_OUT: f"the path to the peer {narrow}",
+        abi.Trouble.MTU_IN: f"the path from the peer {narrow}",
+        abi.Trouble.SLOW_OUT: f"the path to the peer can't carry the cover rate, only {carried}",
+        abi.Trouble.SLOW_IN: "the path from the peer can't carry the cover rate",
+    }
+    return {str(flag.name).lower(): text for flag, text in texts.items() if status.trouble & flag}
+
+
 def on_tunnel(peer: Peer, status: abi.TunnelStatus, cell: int) -> str | None:
     if isinstance(peer, Client) or status.state == abi.State.UP:
         return None
+    if status.trouble & (abi.Trouble.MTU_IN | abi.Trouble.MTU_OUT):
+        return "its cells exceed the path's MTU"
     if status.state == abi.State.SILENT:
         return "the server has fallen silent; waiting for it, and shaking hands again"
     if peer.peer.ip.is_unspecified:

@@ -1,4 +1,4 @@
-"""Finds servers that are called by name. While a tunnel is down, it tries each address in turn."""
+"""Finds a way to a server that does not answer: a new source port, and each address of its name."""
 
 import threading
 import time
@@ -12,6 +12,7 @@ from ..base.log import Throttle, say
 from .monitor import Monitor
 from .tenant import Tenant
 
+PORT_TURN = 5  # seconds for which one source port is tried
 TURN = 4  # seconds for which one address is tried, and between two lookups of a name
 
 
@@ -21,6 +22,7 @@ class Finder:
         self._found: dict[str, list[Address]] = {}  # these two by HOST:PORT
         self._lookups: dict[str, threading.Thread] = {}
         self._since: dict[int, float] = {}  # by tunnel
+        self._stuck_since: float | None = None
         self._pace, self._throttle = Throttle(TURN), Throttle()
 
     def _look_up(self, host: str) -> None:
@@ -35,8 +37,18 @@ class Finder:
             self._lookups[host] = threading.Thread(target=resolve, daemon=True)
             self._lookups[host].start()
 
+    def _try_new_port(self, now: float) -> None:
+        """A firewall, a NAT or one of several parallel links may have dropped just our flow."""
+        stuck = {tunnel for tunnel in self._tenant.servers if self._monitor.unanswered(tunnel)}
+        self._stuck_since = (self._stuck_since or now) if stuck else None
+        if self._stuck_since and now - self._stuck_since >= PORT_TURN:
+            self._stuck_since = now
+            with suppress(PacerError):
+                self._tenant.call_from_new_port(stuck)
+
     def poll(self) -> None:
         now = time.monotonic()
+        self._try_new_port(now)
         for tunnel, server in self._tenant.servers.items():
             state = self._monitor.state(tunnel)
             if not server.host or state == abi.State.UP:

@@ -31,6 +31,9 @@ def _samples(report: Report, secret: bool) -> Iterator[tuple[str, str, dict[str,
     for name in (counter.name for counter in declared if counter.departure):
         text = "Events that may have let a secret show in the traffic's shape"
         yield "departures_total", text, {"kind": name}, report["counters"][name]
+        if name not in report.get("expected_departures", ()):
+            text = "Departures, less those that a shared CPU always causes"
+            yield "avoidable_departures_total", text, {"kind": name}, report["counters"][name]
     engine = report["engine"]
     yield "epoch_seconds", "Time between batches", {}, engine["epoch_ns"] / 1e9
     yield "guard_seconds", "Time allowed to prepare a batch", {}, engine["guard_ns"] / 1e9
@@ -40,6 +43,8 @@ def _samples(report: Report, secret: bool) -> Iterator[tuple[str, str, dict[str,
         # The provider sees tunnels on the wire, but not who holds their keys.
         labels = {"tunnel": tunnel["tunnel"]} | ({"peer": tunnel["name"]} if secret else {})
         yield "peer_up", "1 if the tunnel is up", labels, int(tunnel["state"] == "up")
+        slow = any(name.startswith("slow") for name in tunnel.get("troubles", ()))
+        yield "peer_path_slow", "1 if the path can't carry the cover rate", labels, int(slow)
         yield "peer_rtt_seconds", "The tunnel's round trip", labels, tunnel["rtt_us"] / 1e6
         for field, name, is_secret, text in _PER_TUNNEL:
             if (secret or not is_secret) and field in tunnel:

@@ -9,7 +9,7 @@ from ..abi import counters
 from ..base.log import Throttle, say
 from ..config import Client, Peer, shape
 from . import report
-from .advice import CURES, on_tunnel
+from .advice import CURES, on_path, on_tunnel
 from .reading import Reading
 from .tenant import Tenant
 
@@ -57,6 +57,10 @@ class Monitor:
 
     def state(self, tunnel: int) -> int:
         return int(self._reading.tunnel(tunnel, self._tenant.peers[tunnel]).state)
+
+    def unanswered(self, tunnel: int) -> bool:
+        status = self._reading.tunnel(tunnel, self._tenant.peers[tunnel])
+        return bool(status.state == abi.State.SILENT or status.unanswered_hellos > 1)
 
     def refused_cell(self) -> int | None:
         """The size of a server's cells, if they are larger than the engine accepts."""
@@ -118,3 +122,6 @@ class Monitor:
         advice = on_tunnel(self._tenant.as_called(peer), now, self._tenant.limits.cell)
         if advice and self._throttle.allows((title, now.state, now.refusal)):
             say(f"{title}: {advice}")
+        for trouble, text in on_path(now).items():
+            if self._throttle.allows((title, trouble)):
+                say(f"warning: {title}: {text}")

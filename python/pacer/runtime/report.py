@@ -43,6 +43,7 @@ def _describe_tunnel(tenant: Tenant, reading: Reading, tunnel: int, peer: Peer) 
         "mode": abi.Mode(status.mode).name.lower(),
         "learn": bool(status.flags & abi.SHAPE_LEARN),
         "shape": shape.describe(status),
+        "troubles": advice.on_path(status),
     }
     if isinstance(peer, Server):
         local = {str(n): str(tenant.local[tunnel, n]) for n in peer.local}
@@ -59,6 +60,7 @@ def _describe_tunnel(tenant: Tenant, reading: Reading, tunnel: int, peer: Peer) 
 def build(tenant: Tenant, reading: Reading, command: str) -> dict[str, Any]:
     """Documentation/commands.md has the fields."""
     host = reading.host
+    dedicated = host.flags & abi.Host.DEDICATED
     return {
         "pid": os.getpid(),
         "command": command,
@@ -67,11 +69,12 @@ def build(tenant: Tenant, reading: Reading, command: str) -> dict[str, Any]:
         "engine": {
             "hypace": "xen" if host.flags & abi.Host.XEN else "hypaced",
             "gpace": "module" if reading.guest.flags & abi.Guest.KERNEL else "gpaced",
-            "masking": "dedicated" if host.flags & abi.Host.DEDICATED else "best-effort",
+            "masking": "dedicated" if dedicated else "best-effort",
             "features": [str(flag.name).lower() for flag in abi.Host if host.flags & flag],
             "epoch_ns": host.epoch_ns,
             "guard_ns": host.guard_ns,
             "send_errors": host.send_errors,
+            "late_turns": host.late_turns,
             "sockets": reading.guest.sockets,
         },
         "limits": {
@@ -85,6 +88,7 @@ def build(tenant: Tenant, reading: Reading, command: str) -> dict[str, Any]:
         "counters": reading.counters,
         "departures": {c.name: reading.counters[c.name] for c in counters.DEPARTURES},
         "recent_departures": [c.name for c in counters.DEPARTURES if reading.rose_recently(c.name)],
+        "expected_departures": [] if dedicated else ["late_batches"],
         "resets": {c.name: reading.counters[c.name] for c in counters.RESETS},
         "problems": problems(tenant, reading),
     }

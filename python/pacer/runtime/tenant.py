@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from ipaddress import ip_address
 from itertools import count
 from typing import TypeVar
 
@@ -16,6 +15,7 @@ from ..config import DIRECTORY_SERVICE, Client, Config, Peer, Server, shape
 from . import directory, limits, sources
 from .control import Refused
 from .engine import Attachment
+from .ports import Ports
 
 K = TypeVar("K")
 P = TypeVar("P", bound=Peer)
@@ -49,25 +49,12 @@ class Tenant:
         self.sources: dict[str, Address] = {}  # by the client's name
         self._directory_at = directory_at
         self._called: dict[tuple[str, str | None], Address] = {}  # by a server's name and host
-        self._endpoints: dict[Address, int] = {}
         self._shapes: dict[str, int] = {}
         self._commands: dict[int, bytes] = {}  # the last PEER of each tunnel
         self._backends: dict[tuple[int, int], bytes] = {}
         self._listeners: dict[Listener, Address] = {}
-        self.listen = [self._bind(address) for address in dict.fromkeys(config.listen)]
-
-    def _bind(self, address: Address) -> Address:
-        with _listening(address):
-            bound = self.control.call(abi.Op.BIND, abi.Bind(len(self._endpoints), address.pack()))
-        self._endpoints[address] = len(self._endpoints)
-        return Address.unpack(bound.address)
-
-    def _endpoint_for(self, server: Address) -> int:
-        anywhere, loopback = ("0.0.0.0", "127.0.0.1") if server.ip.version == 4 else ("::", "::1")
-        address = Address(ip_address(loopback if server.ip.is_loopback else anywhere))
-        if address not in self._endpoints:
-            self._bind(address)
-        return self._endpoints[address]
+        self._ports = Ports(self.control, config.listen)
+        self.listen = self._ports.listen
 
     def as_called(self, peer: P) -> P:
         """With the address that is in use, if the peer is a server that goes by a name."""
@@ -77,6 +64,10 @@ class Tenant:
 
     def call_at(self, server: Server, address: Address) -> None:
         self._called[server.name, server.host] = address
+        self._set_peers(self.servers)
+
+    def call_from_new_port(self, tunnels: set[int]) -> None:
+        self._ports.renew(tunnels, self.servers.keys() - tunnels)
         self._set_peers(self.servers)
 
     def check(self, config: Config) -> None:
@@ -108,7 +99,7 @@ class Tenant:
 
         with ExitStack() as undo:
             for server in config.servers:
-                self._endpoint_for(server.peer)
+                self._ports.open_for(server.peer)
             listeners = self._open_listeners(peers, undo)
             shapes = self._stage(config)
             self._open_log(config)
@@ -185,7 +176,7 @@ class Tenant:
                 if address.ip.is_unspecified:
                     continue
                 command.role, command.server = abi.Role.CLIENT, address.pack()
-                command.endpoint = self._endpoint_for(address)
+                command.endpoint = self._ports.endpoint(tunnel, address)
                 command.timeout_ms = (terms.timeout or 0) // MS
                 command.keepalive_ms = (terms.keepalive or 0) // MS
                 command.rekey_log2 = terms.rekey_log2 or 0
