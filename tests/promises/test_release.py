@@ -113,13 +113,13 @@ def test_the_abis_keep_their_numbers_and_symbols():
     assert lost(recorded("symbols"), survey.c_symbols()) == []
 
 
-@pytest.mark.parametrize("shape", [COVER, ["--learn"]], ids=["cover", "exchanges"])
 @pytest.mark.parametrize("old", ["server", "client"])
-def test_the_release_and_today_share_a_tunnel(stored, old, shape):
+def test_the_release_and_today_share_a_stored_key_and_a_status(stored, old):
+    """tests/path/ takes the wire further."""
     key, prefix = stored / "client.key", {"server": (), "client": ()} | {old: release_prefix()}
     with (
         tcp_server(echo) as port,
-        serve(stored, key, port, *shape, prefix=prefix["server"]) as server,
+        serve(stored, key, port, *COVER, prefix=prefix["server"]) as server,
         connect(stored, key, server.port, prefix=prefix["client"]) as client,
     ):
         assert_port_echoes(client.port, 300_000)
