@@ -14,7 +14,8 @@ static bool within(uint32_t value, uint32_t least, uint32_t most)
 bool gp_limits_in_range(const struct pacer_limits *limits)
 {
 	return within(limits->tunnels, 1, PACER_TUNNELS_MAX) &&
-	       within(limits->flows, 1, PACER_FLOWS_MAX) && limits->classes <= PACER_CLASSES_MAX &&
+	       limits->letters <= PACER_LETTERS_MAX && within(limits->flows, 1, PACER_FLOWS_MAX) &&
+	       limits->classes <= PACER_CLASSES_MAX &&
 	       within(limits->tx_blocks, PACER_BLOCKS_MIN, PACER_BLOCKS_MAX) &&
 	       within(limits->rx_blocks, PACER_BLOCKS_MIN, PACER_BLOCKS_MAX);
 }
@@ -55,8 +56,11 @@ enum pacer_result gp_check_command(const struct gp_tenant *tenant,
 		return PACER_OK;
 	if (command->op == PACER_OP_ATTACH)
 		return tenant ? PACER_BAD_COMMAND : check_attach((const void *)command->body);
-	if (!tenant || command->op > PACER_OP_STATUS)
+	if (!tenant || command->op > PACER_OP_ASSIGN ||
+	    (command->op == PACER_OP_MAILBOX && !tenant->limits.letters))
 		return PACER_BAD_COMMAND;
+	if (command->op == PACER_OP_ASSIGN)
+		good = has_route(tenant, ((const struct pacer_assign *)command->body)->tunnel, 0);
 	if (command->op == PACER_OP_LISTEN)
 		good = has_route(tenant, listen->tunnel, listen->service);
 	if (command->op == PACER_OP_BACKEND || command->op == PACER_OP_UNBACKEND)
@@ -133,6 +137,27 @@ void gp_note_answer(struct gp_tenant *tenant, const struct pacer_command *answer
 	} else if (answer->op == PACER_OP_PEER && answer->peer.tunnel < tenant->limits.tunnels) {
 		tenant->tunnels[answer->peer.tunnel].shape = answer->peer.shape;
 	}
+}
+
+void gp_tenant_assign(struct gp_tenant *tenant, const struct pacer_assign *assign)
+{
+	tenant->tunnels[assign->tunnel].shape = assign->shape;
+}
+
+void gp_tenant_find_mailbox(const struct gp_tenant *tenant, struct pacer_guest_mailbox *place)
+{
+	place->offset = pacer_mailbox_offset(&tenant->limits);
+	place->size = pacer_mailbox_size(&tenant->limits);
+}
+
+bool gp_tenant_has_mail(struct gp_tenant *tenant)
+{
+	struct pacer_mailbox *mailbox =
+		(void *)((uint8_t *)tenant->core->region + pacer_mailbox_offset(&tenant->limits));
+	uint64_t before = tenant->letters_seen;
+
+	tenant->letters_seen = pacer_load(mailbox->posted);
+	return tenant->letters_seen != before;
 }
 
 static bool knows_class(const struct gp_tenant *tenant, uint32_t tunnel, uint32_t class_id)

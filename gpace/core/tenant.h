@@ -45,6 +45,7 @@ struct gp_tunnel {
 struct gp_tenant {
 	struct pacer_limits limits;
 	struct gp_core *core;
+	uint64_t letters_seen;
 	struct gp_shapes staged, committed;
 	struct gp_connection *buckets[GP_BUCKETS];
 	struct gp_tunnel tunnels[];
@@ -69,6 +70,12 @@ void gp_tenant_status(const struct gp_tenant *tenant, struct pacer_guest_status 
 
 /* Call with each of HyPace's answers. */
 void gp_note_answer(struct gp_tenant *tenant, const struct pacer_command *answer);
+
+void gp_tenant_assign(struct gp_tenant *tenant, const struct pacer_assign *assign);
+
+/* These two need a mailbox. The second says whether letters have come since it was last asked. */
+void gp_tenant_find_mailbox(const struct gp_tenant *tenant, struct pacer_guest_mailbox *place);
+bool gp_tenant_has_mail(struct gp_tenant *tenant);
 
 /* As gp_indicate(). Returns what GPACE_IOC_INDICATE does, or minus its errno. */
 int gp_tenant_indicate(struct gp_tenant *tenant, struct gp_flow *flow, uint32_t class_id,

@@ -103,6 +103,12 @@ static int run(struct pacer_command *command, int fd)
 	case PACER_OP_LOG:
 		log_end();
 		return ((struct pacer_log *)body)->fd == -1 ? 0 : log_start(fd);
+	case PACER_OP_MAILBOX:
+		gp_tenant_find_mailbox(tenant, body);
+		return mailbox_open(fd);
+	case PACER_OP_ASSIGN:
+		gp_tenant_assign(tenant, body);
+		return 0;
 	default:
 		get_status(body);
 		return 0;

@@ -71,6 +71,11 @@ int link_attach(struct pacer_command *command, int fd);
 int link_send(const struct pacer_command *command);
 void link_end(void);
 
+/* mailbox.c. `fd` stays the caller's. */
+extern int mailbox_region; /* the region's descriptor, if it has a mailbox */
+int mailbox_open(int fd);
+void mailbox_check(void);
+
 /* sockets.c */
 extern const struct gp_ops socket_ops;
 int sockets_listen(struct pacer_listen *listen);

@@ -30,6 +30,7 @@ static void bell_ready(struct watch *watch, uint32_t events)
 	char rings[256];
 	ssize_t length = recv(watch->fd, rings, sizeof(rings), MSG_DONTWAIT);
 
+	mailbox_check();
 	gp_service(tenant->core);
 	if (!length || (length < 0 && errno != EAGAIN))
 		lose();
@@ -163,12 +164,16 @@ int link_attach(struct pacer_command *command, int fd)
 		return region_fd;
 	memory = calloc(1, gp_tenant_size(&attach->limits));
 	result = memory ? join(command, region_fd, fd) : -ENOMEM;
-	close(region_fd);
 	if (result || command->result != PACER_OK) {
+		close(region_fd);
 		munmap(region, size);
 		free(memory);
 		return result;
 	}
+	if (attach->limits.letters)
+		mailbox_region = region_fd;
+	else
+		close(region_fd);
 	tenant = gp_tenant_create(memory, region, &attach->limits, &socket_ops, NULL);
 	return 0;
 }

@@ -47,6 +47,14 @@ static int run_locked(struct gpace_tenant *tenant, struct pacer_command *command
 	}
 	if (!tenant->running)
 		return -EPIPE;
+	if (command->op == PACER_OP_ASSIGN) {
+		gp_tenant_assign(tenant->state, body);
+		return 0;
+	}
+	if (command->op == PACER_OP_MAILBOX) {
+		gp_tenant_find_mailbox(tenant->state, body);
+		return gpace_mailbox_open(tenant, ((struct pacer_guest_mailbox *)body)->fd);
+	}
 	if (command->op == PACER_OP_LISTEN)
 		return gpace_listen(tenant, body);
 	if (command->op == PACER_OP_UNLISTEN)
@@ -181,7 +189,7 @@ static long control_ioctl(struct file *file, unsigned int request, unsigned long
 static int control_mmap(struct file *file, struct vm_area_struct *area)
 {
 	struct gpace_tenant *tenant = file->private_data;
-	void *region = smp_load_acquire(&tenant->region);
+	void *region = smp_load_acquire(&tenant->region) ?: smp_load_acquire(&tenant->lent);
 
 	if (!region || !(area->vm_flags & VM_SHARED))
 		return -EINVAL;

@@ -29,12 +29,15 @@ struct gpace_tenant {
 	/* If the file is a region instead. Set once, and read without the lock. */
 	void *region;
 	size_t region_size;
+	void *lent; /* the link's region, once the controller may map it; also read without the lock
+		     */
 
 	/* Held for all calls into the core, and never while waiting for HyPace or a disk. */
 	struct mutex lock;
 	struct gp_tenant *state; /* NULL until attached; set under both locks */
 	bool running;		 /* attached, and HyPace has not gone */
 	struct list_head listeners;
+	struct socket *bell;   /* of whoever serves the mailbox */
 	struct gpace_log *log; /* set under both locks */
 
 	spinlock_t ready_lock; /* guards `ready` */
@@ -82,6 +85,11 @@ int gpace_unlisten(struct gpace_tenant *tenant, const struct pacer_address *addr
 void gpace_unlisten_all(struct gpace_tenant *tenant);
 /* Of the bytes that the core has written, how many the application has not read. */
 u64 gpace_unread(const struct gp_flow *flow, struct socket *application);
+
+/* mailbox.c. All need the tenant's lock. */
+int gpace_mailbox_open(struct gpace_tenant *tenant, int fd);
+void gpace_mailbox_check(struct gpace_tenant *tenant);
+void gpace_mailbox_close(struct gpace_tenant *tenant);
 
 /* log.c. The first two need command_lock alone, and the others `lock`. */
 int gpace_log_start(struct gpace_tenant *tenant, int fd);

@@ -106,6 +106,7 @@ static void stop(struct gpace_tenant *tenant)
 		return;
 	tenant->running = false;
 	gpace_unlisten_all(tenant);
+	gpace_mailbox_close(tenant);
 	gp_destroy(tenant->state->core);
 }
 
@@ -119,6 +120,7 @@ static bool step(struct gpace_tenant *tenant)
 	if (test_and_clear_bit(RINGS_CHANGED, &tenant->news)) {
 		if (tenant->link.ops->acknowledge)
 			tenant->link.ops->acknowledge(&tenant->link);
+		gpace_mailbox_check(tenant);
 		gp_service(tenant->state->core);
 	}
 	if (gpace_tenant_is_lost(tenant)) {

@@ -3,7 +3,7 @@
 #ifndef HP_BASE_H
 #define HP_BASE_H
 
-#include <pacer/control.h>
+#include <pacer/mailbox.h>
 
 #define HP_US 1000ull
 #define HP_MS 1000000ull

@@ -3,8 +3,9 @@
  * The one door from secret to public. Nothing else that the shaper calls in the filler returns
  * a value, or writes to anything but the inside of a cell.
  *
- * An indicator's class and three bits pass: new, pending and done. The shaper reads each only at
- * an instant that it fixed beforehand, which is named here.
+ * An indicator's class and three bits pass: new, pending and done. So does the tenant's step of a
+ * handshake. The shaper reads each only at an instant that it fixed beforehand, which is named
+ * here.
  */
 #ifndef HP_DOOR_H
 #define HP_DOOR_H
@@ -38,5 +39,8 @@ bool hp_door_done(struct hp_filler *filler, uint32_t flow);
  * a client has moved bytes since hp_filler_forget().
  */
 bool hp_door_burst(struct hp_filler *filler, uint32_t tunnel);
+
+/* A fixed time after a letter: whether the tenant has replied, and what. */
+bool hp_door_reply(struct hp_filler *filler, uint64_t number, struct pacer_reply *reply);
 
 #endif

@@ -15,7 +15,8 @@ static bool within(uint32_t value, uint32_t least, uint32_t most)
 
 static bool limits_valid(const struct pacer_limits *limits)
 {
-	return limits->version == PACER_ABI_VERSION && !limits->reserved && !(limits->cell % 4) &&
+	return limits->version == PACER_ABI_VERSION && !(limits->cell % 4) &&
+	       limits->letters <= PACER_LETTERS_MAX && !(limits->letters & (limits->letters - 1)) &&
 	       within(limits->cell, PACER_CELL_MIN, PACER_CELL_MAX) &&
 	       within(limits->cells_per_epoch, 2, PACER_CELLS_PER_EPOCH_MAX) &&
 	       within(limits->tunnels, 1, PACER_TUNNELS_MAX) &&

@@ -42,6 +42,11 @@ void hp_filler_abandon(struct hp_filler *filler, uint32_t tunnel);
 /* The last half of a burst's step begins. */
 void hp_filler_forget(struct hp_filler *filler, uint32_t tunnel);
 
+/* The mailbox. Letters are numbered from 0, and each is collected once, in order. */
+void hp_filler_post(struct hp_filler *filler, uint64_t number, const struct pacer_letter *letter);
+void hp_filler_collected(struct hp_filler *filler, uint64_t number);
+void hp_filler_name(struct hp_filler *filler, uint32_t tunnel, uint64_t name);
+
 /* Reads the rings. What the door and the slots show of the tenant is as of this call. */
 void hp_filler_poll(struct hp_filler *filler);
 

@@ -17,7 +17,7 @@
 #ifndef HYPACE_H
 #define HYPACE_H
 
-#include <pacer/control.h>
+#include <pacer/mailbox.h>
 
 #define HP_NEVER (~(uint64_t)0)
 #define HP_NONCE_BYTES 12
@@ -61,6 +61,14 @@ struct hp_packet {
 	uint32_t length;
 	uint8_t *data;
 };
+
+/* A cookie goes to whatever address a hello bore. Every other packet is for a peer. */
+static inline bool hp_is_for_stranger(const struct hp_packet *packet)
+{
+	const uint8_t *data = packet->data;
+
+	return packet->length == PACER_SHORT_CELL && !(data[0] | data[1] | data[2] | data[3]);
+}
 
 struct hp_engine;
 

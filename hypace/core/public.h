@@ -28,6 +28,7 @@ struct hp_env {
 	struct pacer_limits limits;
 	struct hp_host host;
 	struct pacer_public_counters counters;
+	struct hp_table spis; /* the sessions of identities */
 };
 
 /* Running parts may take half of a pool. */

@@ -75,7 +75,8 @@ void hd_batch_pack(struct hd_batch *batch, unsigned int count, struct hd_endpoin
 			done++;
 			continue;
 		}
-		hd_shield_note(&endpoints[index]->shield, &packet->path.remote);
+		if (!hp_is_for_stranger(packet))
+			hd_shield_note(&endpoints[index]->shield, &packet->path.remote);
 		departure->socket = &endpoints[index]->socket;
 		departure->packets = packet;
 		departure->count = departure->socket->gso ? train_length(packet, count - done) : 1;

@@ -163,7 +163,9 @@ uint64_t hd_endpoint_arrival(const struct hd_endpoint *endpoint)
 
 static uint64_t dropped(const struct hp_engine *engine)
 {
-	return hp_counters(engine)->junk_packets + hp_counters(engine)->replayed_packets;
+	const struct pacer_public_counters *counters = hp_counters(engine);
+
+	return counters->junk_packets + counters->replayed_packets + counters->hellos_turned_away;
 }
 
 uint32_t hd_endpoint_deliver(struct hd_endpoint *endpoint, struct hp_engine *engine, uint64_t epoch)

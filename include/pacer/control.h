@@ -57,8 +57,7 @@ struct pacer_limits {
 	uint32_t rx_blocks;
 	uint32_t in_flight; /* unacknowledged slots of all tunnels; at least 16 */
 	union {
-		uint32_t letters; /* that the mailbox holds: a power of two, or 0 for no identities
-				   */
+		uint32_t letters; /* in the mailbox: a power of two, or 0 for none */
 		uint32_t reserved;
 	};
 };
@@ -92,6 +91,9 @@ enum pacer_op {
 	PACER_OP_STOP = 6,    /* removes every peer; the next batch tells them */
 	PACER_OP_COUNTERS = 7,
 	PACER_OP_TUNNEL = 8,
+	/* For identities. Both need a mailbox. */
+	PACER_OP_GATE = 16,
+	PACER_OP_DIAL = 17, /* after GATE; as PEER, which also removes it */
 
 	/* Answered by the engine's host. */
 	PACER_OP_BIND = 64,
@@ -170,6 +172,24 @@ struct pacer_peer {
 	uint32_t rekey_log2;	     /* client: a key seals 2^n packets, 8 to 30; stock 24 */
 	uint32_t max_part_cells;     /* client: refuse a server with larger parts */
 	uint32_t min_spacing_ns;     /* client: refuse a server with closer cells */
+};
+
+#define PACER_GATE_OPEN 1    /* take hellos, as a server with an identity */
+#define PACER_GATE_COOKIES 2 /* have every client prove its address, and not only in a flood */
+#define PACER_DELAY_US_MAX 2000000
+
+struct pacer_gate {
+	uint32_t flags;
+	uint32_t delay_us;	      /* from each letter to the look for its reply */
+	uint8_t key[PACER_KEY_BYTES]; /* of envelopes: a hash of our public key */
+};
+
+#define PACER_RENEW_MS_MAX 300000 /* a session ends at twice this age */
+
+/* Makes a tunnel the client of a server with an identity. */
+struct pacer_dial {
+	struct pacer_peer peer; /* its key is the server's for envelopes */
+	uint32_t renew_ms; /* the age, from 1, at which a session is replaced; or by rekey_log2 */
 };
 
 enum pacer_state {
@@ -276,6 +296,8 @@ struct pacer_command {
 		struct pacer_shape shape;
 		struct pacer_classes classes;
 		struct pacer_peer peer;
+		struct pacer_gate gate;
+		struct pacer_dial dial;
 		struct pacer_counters counters;
 		struct pacer_tunnel_status tunnel;
 		struct pacer_bind bind;

@@ -41,7 +41,11 @@
 	X(renewed_bursts, 1, "Bursts that ran for one more step") \
 	X(learn_exchanges, 1, "Exchanges in learn mode, which does not hide sizes") \
 	X(unknown_classes, 1, "Indicators of a class that the schedule lacks") \
-	X(flows_turned_away, 0, "Flows refused with no exchange, far past the limit on flows")
+	X(flows_turned_away, 0, "Flows refused with no exchange, far past the limit on flows") \
+	X(renewals, 0, "Sessions that were replaced while their flows went on") \
+	X(cookies_sent, 0, "Hellos that were sent a cookie, to prove their address with") \
+	X(hellos_turned_away, 0, "Hellos dropped because too many were waiting") \
+	X(late_handshakes, 1, "Steps of a handshake that were dropped because the tenant was too slow")
 
 /* Kept by the filler. Secret: for the tenant alone. */
 #define PACER_SECRET_COUNTERS(X) \

@@ -21,6 +21,8 @@ enum pacer_guest_op {
 	PACER_OP_UNBACKEND = 132, /* reads only tunnel and service; flows that are open go on */
 	PACER_OP_LOG = 133,
 	PACER_OP_STATUS = 134,
+	PACER_OP_MAILBOX = 135,
+	PACER_OP_ASSIGN = 136,
 };
 
 enum pacer_link_kind {
@@ -86,6 +88,23 @@ struct pacer_backend {
  */
 struct pacer_log {
 	int32_t fd;
+};
+
+/*
+ * Lets the controller serve the mailbox of mailbox.h. GPace keeps `fd`, an AF_UNIX stream socket,
+ * and sends a byte on it when letters have come. gpaced first sends one with the region's
+ * descriptor. With gpace.ko, the control node can be mapped from now on.
+ */
+struct pacer_guest_mailbox {
+	int32_t fd;
+	uint32_t reserved;
+	uint64_t offset, size; /* back: the part of the region to map */
+};
+
+/* Says which shape's classes a tunnel has, if it came through the mailbox and not by PEER. */
+struct pacer_assign {
+	uint32_t tunnel;
+	uint32_t shape;
 };
 
 #define PACER_GUEST_KERNEL 1   /* gpace.ko, not gpaced */

@@ -2,7 +2,7 @@
 /*
  * The ring ABI: the region that a tenant shares with HyPace. All of it is secret.
  *
- *   header | rings | tx blocks | rx blocks
+ *   header | rings | tx blocks | rx blocks | mailbox, if any
  *
  * A ring holds both byte streams of one flow. Positions are offsets in the stream, and never wrap.
  * A ring owns no memory while it is idle: its writer maps blocks into it, through two levels of
@@ -26,7 +26,7 @@
 #error "The shaper is public, and must not see rings"
 #endif
 
-#include <pacer/control.h>
+#include <pacer/mailbox.h>
 
 #define PACER_TABLE_ENTRIES (PACER_BLOCK / 4)
 #define PACER_TABLE_SPAN ((uint64_t)PACER_TABLE_ENTRIES * PACER_BLOCK)
@@ -102,10 +102,15 @@ static inline size_t pacer_rx_offset(const struct pacer_limits *limits)
 	return pacer_tx_offset(limits) + (size_t)limits->tx_blocks * PACER_BLOCK;
 }
 
+static inline size_t pacer_mailbox_offset(const struct pacer_limits *limits)
+{
+	return pacer_rx_offset(limits) + (size_t)limits->rx_blocks * PACER_BLOCK;
+}
+
 /* The region is page-aligned, and starts as zeros. */
 static inline size_t pacer_region_size(const struct pacer_limits *limits)
 {
-	return pacer_rx_offset(limits) + (size_t)limits->rx_blocks * PACER_BLOCK;
+	return pacer_mailbox_offset(limits) + pacer_mailbox_size(limits);
 }
 
 /* One access each, so that a value can't change between its check and its use. */

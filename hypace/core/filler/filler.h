@@ -119,6 +119,7 @@ struct hp_filler {
 	uint32_t open_streams, bulk_streams;
 	uint32_t served; /* a server's streams that have a flow under exchanges */
 	uint64_t allowance;
+	bool posted; /* a letter, since the tenant was last woken */
 };
 
 static inline bool hp_serves(const struct hp_channel *channel)

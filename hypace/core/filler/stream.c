@@ -168,8 +168,12 @@ bool hp_stream_pending(const struct hp_filler *filler, const struct hp_stream *s
 
 void hp_filler_role(struct hp_filler *filler, uint32_t tunnel, uint32_t role)
 {
+	struct hp_channel *channel = &filler->channels[tunnel];
+
 	hp_filler_abandon(filler, tunnel);
-	filler->channels[tunnel].role = role;
+	channel->role = role;
+	if (role)
+		channel->bytes_sent = channel->bytes_received = channel->padding_sent = 0;
 }
 
 void hp_filler_abandon(struct hp_filler *filler, uint32_t tunnel)
@@ -257,8 +261,9 @@ void hp_filler_poll(struct hp_filler *filler)
 bool hp_filler_flush(struct hp_filler *filler)
 {
 	struct hp_stream *stream;
-	bool changed = false;
+	bool changed = filler->posted;
 
+	filler->posted = false;
 	while ((stream = hp_first(&filler->dirty, struct hp_stream, dirty))) {
 		review(filler, stream);
 		hp_unlink(&stream->dirty);

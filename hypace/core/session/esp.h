@@ -21,6 +21,9 @@
 #define HP_SPI_GENERATION 0x003f0000u
 #define HP_SPI_TUNNEL 0x0000ffffu
 
+/* On wire 2 it lacks HP_SPI_SET, and all bits below this one are random. */
+#define HP_SPI_DRAWN 0x20000000u
+
 #define HP_GREETING_BYTES 72 /* of a hello or its answer, before the MAC */
 #define HP_REKEY_MIN 8
 #define HP_REKEY_MAX 30

@@ -21,6 +21,9 @@
 #define MAC HP_GREETING_BYTES
 #define MAC_BYTES 16
 
+#define MET_MAX 700 /* fills half of the filter, so a new hello seems met one time in four */
+#define OFFER_KEPT (3 * HP_SECOND)
+
 _Static_assert(2 * HP_GREETING_BYTES <= HP_CONTEXT_MAX, "a transcript is a context");
 
 uint64_t hp_key_id(const struct hp_env *env, const uint8_t *key)
@@ -93,13 +96,11 @@ static void compose(struct hp_env *env, const struct hp_handshake *handshake,
 struct hp_session *hp_handshake_session(struct hp_env *env, const struct hp_handshake *handshake,
 					struct hp_sessions *sessions)
 {
-	struct hp_session *session = &sessions->places[sessions->active == &sessions->places[0]];
+	struct hp_session *session = hp_session_place(env, sessions);
 	const uint8_t *hello = handshake->transcript, *answer = hello + HP_GREETING_BYTES;
 	bool server = handshake->state == HP_SERVING;
 	const uint8_t *ours = server ? answer : hello, *theirs = server ? hello : answer;
 
-	hp_session_end(env, &sessions->offered);
-	hp_session_end(env, &sessions->leaving);
 	hp_derive(env->host.cipher, handshake->master_key, "pacer 1 secret", handshake->transcript,
 		  sizeof(handshake->transcript), session->secret, sizeof(session->secret));
 	session->server = server;
@@ -150,6 +151,41 @@ enum hp_greeting hp_greeting_peek(const uint8_t *packet, size_t length, uint64_t
 	return packet[TYPE];
 }
 
+/* Notes a hello, and returns whether it seems to have come before. */
+static bool meet(struct hp_handshake *handshake, const uint8_t *hello)
+{
+	bool met = true;
+	unsigned int i;
+
+	if (handshake->met_count == MET_MAX) {
+		hp_zero(handshake->met, sizeof(handshake->met));
+		handshake->met_count = 0;
+	}
+	for (i = 0; i < 2; i++) {
+		uint16_t bit = hp_get16(hello + NONCE + 2 * i) % (64 * HP_MET_WORDS);
+
+		met &= handshake->met[bit / 64] >> bit % 64 & 1;
+		handshake->met[bit / 64] |= 1ull << bit % 64;
+	}
+	handshake->met_count += !met;
+	return met;
+}
+
+/*
+ * A client whose clock went back sends new hellos with old timestamps. So those are answered if we
+ * have not met them, unless that would spoil a handshake that is under way.
+ */
+static bool is_new(const struct hp_env *env, struct hp_handshake *handshake,
+		   const struct hp_session *offered, const uint8_t *hello)
+{
+	bool met = meet(handshake, hello);
+
+	if (hp_get64(hello + TIMESTAMP) <= handshake->timestamp)
+		return !met && !(offered && env->now - offered->made_at < OFFER_KEPT);
+	handshake->timestamp = hp_get64(hello + TIMESTAMP);
+	return true;
+}
+
 enum hp_verdict hp_hello_read(struct hp_env *env, struct hp_handshake *handshake,
 			      struct hp_sessions *sessions, const uint8_t *hello, size_t length)
 {
@@ -159,11 +195,10 @@ enum hp_verdict hp_hello_read(struct hp_env *env, struct hp_handshake *handshake
 	if (!hp_equal(mac, hello + MAC, MAC_BYTES) || hello[REKEY] < HP_REKEY_MIN ||
 	    hello[REKEY] > HP_REKEY_MAX)
 		return HP_FORGED;
-	if (hp_get64(hello + TIMESTAMP) <= handshake->timestamp) {
+	if (!is_new(env, handshake, sessions->offered, hello)) {
 		env->counters.replayed_packets++;
 		return HP_IGNORED;
 	}
-	handshake->timestamp = hp_get64(hello + TIMESTAMP);
 	/* The path was down, not we. The client's probes will revive the session, and its flows. */
 	if (sessions->active && sessions->active->name == hp_get64(hello + OLD_NAME))
 		return HP_IGNORED;

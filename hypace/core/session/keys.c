@@ -5,11 +5,17 @@
  * A packet's number is its IV, and its high bits are the generation of its key. So keys change by
  * a public count, with no message. A session's secret comes from both sides' fresh nonces, and its
  * numbers only rise, so no key and IV pair repeats.
+ *
+ * A session of identities is replaced whole instead. Its numbers go on from the last one's.
  */
 #include "session.h"
 
 #define BLOCK 16
 #define SEALING (HP_CONTEXTS_PER_SESSION - 1)
+#define ONE_GENERATION 62
+/* More packets than a peer sends before it gives up hearing from us. */
+#define LEAP_PACKETS (1u << 20)
+#define LEAP_REST (10 * HP_MS)
 
 static void double_block(uint8_t *block)
 {
@@ -91,6 +97,14 @@ static uint32_t spi_of(uint32_t base, uint64_t generation)
 	return base | (generation << HP_SPI_GENERATION_SHIFT & HP_SPI_GENERATION);
 }
 
+/* `key` is followed by its salt. */
+static void load_key(struct hp_env *env, struct hp_session *session, unsigned int which,
+		     const uint8_t *key)
+{
+	env->host.cipher->set_key(context_of(env, session, which), key);
+	hp_copy(session->salts[which], key + PACER_KEY_BYTES, HP_SALT_BYTES);
+}
+
 static void set_key(struct hp_env *env, struct hp_session *session, bool sealing,
 		    uint64_t generation)
 {
@@ -102,8 +116,7 @@ static void set_key(struct hp_env *env, struct hp_session *session, bool sealing
 	hp_derive(host->cipher, session->secret,
 		  sealing == session->server ? "pacer 1 server" : "pacer 1 client", context,
 		  sizeof(context), key, sizeof(key));
-	host->cipher->set_key(context_of(env, session, which), key);
-	hp_copy(session->salts[which], key + PACER_KEY_BYTES, HP_SALT_BYTES);
+	load_key(env, session, which, key);
 	if (host->export_key)
 		host->export_key(host->context,
 				 spi_of(sealing ? session->spi_out : session->spi_in, generation),
@@ -121,6 +134,44 @@ void hp_session_start(struct hp_env *env, struct hp_session *session)
 	set_key(env, session, false, 1);
 }
 
+/* Returns the direction's mask. */
+static uint64_t set_only_key(struct hp_env *env, struct hp_session *session, bool sealing,
+			     const uint8_t *secret)
+{
+	const struct hp_host *host = &env->host;
+	uint8_t key[PACER_KEY_BYTES + HP_SALT_BYTES + 8];
+	uint64_t mask;
+
+	hp_derive(host->cipher, secret,
+		  sealing == session->server ? "pacer 2 server" : "pacer 2 client", NULL, 0, key,
+		  sizeof(key));
+	load_key(env, session, sealing ? SEALING : 0, key);
+	if (host->export_key)
+		host->export_key(host->context, sealing ? session->spi_out : session->spi_in, key);
+	mask = hp_get64(key + PACER_KEY_BYTES + HP_SALT_BYTES);
+	hp_wipe(key, sizeof(key));
+	return mask;
+}
+
+void hp_session_start_with(struct hp_env *env, struct hp_session *session, const uint8_t *secret)
+{
+	session->identity = true;
+	session->rekey_log2 = ONE_GENERATION;
+	session->made_at = env->now;
+	session->next_packet = 1;
+	session->mask_out = set_only_key(env, session, true, secret);
+	session->mask_in = set_only_key(env, session, false, secret);
+	hp_table_add(&env->spis, &session->node, session->spi_in);
+}
+
+uint32_t hp_spi_draw(struct hp_env *env, bool server)
+{
+	uint8_t random[4];
+
+	hp_random(env, random, sizeof(random));
+	return (server ? HP_SPI_SERVER : 0) | HP_SPI_DRAWN | hp_get32(random) % HP_SPI_DRAWN;
+}
+
 void hp_session_end(struct hp_env *env, struct hp_session **place)
 {
 	struct hp_session *session = *place;
@@ -130,11 +181,21 @@ void hp_session_end(struct hp_env *env, struct hp_session **place)
 	if (!session)
 		return;
 	*place = NULL;
+	if (session->identity)
+		hp_table_remove(&env->spis, &session->node);
 	contexts = session->contexts;
 	for (i = 0; i < HP_CONTEXTS_PER_SESSION; i++)
 		env->host.cipher->clear(context_of(env, session, i));
 	hp_wipe(session, sizeof(*session));
 	session->contexts = contexts;
+}
+
+struct hp_session *hp_session_place(struct hp_env *env, struct hp_sessions *sessions)
+{
+	hp_session_end(env, &sessions->offered);
+	hp_session_end(env, &sessions->leaving);
+	hp_session_end(env, &sessions->retiring);
+	return &sessions->places[sessions->active == &sessions->places[0]];
 }
 
 static void make_nonce(uint8_t *nonce, const uint8_t *salt, const uint8_t *cell)
@@ -153,8 +214,8 @@ uint64_t hp_seal(struct hp_env *env, struct hp_session *session, uint8_t *cell, 
 		env->counters.rekeys++;
 	}
 	hp_put32(cell, spi_of(session->spi_out, session->generation_out));
-	hp_put32(cell + 4, packet);
-	hp_put64(cell + HP_ESP_IV, packet);
+	hp_put32(cell + 4, packet + session->mask_out);
+	hp_put64(cell + HP_ESP_IV, packet + session->mask_out);
 	hp_put16(cell + length - HP_ESP_TAIL, HP_ESP_NO_NEXT_HEADER);
 	make_nonce(nonce, session->salts[SEALING], cell);
 	env->host.cipher->seal(context_of(env, session, SEALING), nonce, cell, cell + HP_ESP_HEAD,
@@ -162,20 +223,56 @@ uint64_t hp_seal(struct hp_env *env, struct hp_session *session, uint8_t *cell, 
 	return packet;
 }
 
-/* The three keys that it may need are ready, so a forgery can't make us derive one. */
-bool hp_open(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length)
+static bool open_with(struct hp_env *env, struct hp_session *session, uint64_t generation,
+		      uint8_t *cell, size_t length)
 {
-	uint64_t generation = hp_get64(cell + HP_ESP_IV) >> session->rekey_log2;
 	unsigned int which = generation % SEALING;
 	uint8_t nonce[HP_NONCE_BYTES];
 
-	if (generation + 1 < session->generation_in || generation > session->generation_in + 1)
-		return false;
 	make_nonce(nonce, session->salts[which], cell);
-	if (!env->host.cipher->open(context_of(env, session, which), nonce, cell,
-				    cell + HP_ESP_HEAD, length - HP_ESP_HEAD - HP_TAG_BYTES))
+	return env->host.cipher->open(context_of(env, session, which), nonce, cell,
+				      cell + HP_ESP_HEAD, length - HP_ESP_HEAD - HP_TAG_BYTES);
+}
+
+/*
+ * Where keys change often, an outage can swallow whole generations. A forgery can ask for this too,
+ * so it is seldom tried, and the key that it displaces is put back.
+ */
+static bool leap(struct hp_env *env, struct hp_session *session, uint64_t generation, uint8_t *cell,
+		 size_t length)
+{
+	uint64_t ahead = generation - session->generation_in;
+
+	if (ahead > LEAP_PACKETS >> session->rekey_log2 || env->now < session->leapt_at + LEAP_REST)
+		return false;
+	session->leapt_at = env->now;
+	set_key(env, session, false, generation);
+	if (!open_with(env, session, generation, cell, length)) {
+		/* Before the first change, that place may have been empty. */
+		generation = session->generation_in + (ahead + 1) % SEALING;
+		set_key(env, session, false, generation - !!generation);
+		return false;
+	}
+	session->generation_in = generation;
+	set_key(env, session, false, generation - 1);
+	set_key(env, session, false, generation + 1);
+	return true;
+}
+
+/* The three keys that it may need are ready, so a forgery can't make us derive one at will. */
+bool hp_open(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length)
+{
+	uint64_t packet = hp_packet_number(session, cell),
+		 generation = packet >> session->rekey_log2;
+
+	if (generation + 1 < session->generation_in || (generation && session->identity))
+		return false;
+	if (generation > session->generation_in + 1)
+		return leap(env, session, generation, cell, length);
+	if (!open_with(env, session, generation, cell, length))
 		return false;
 	if (generation > session->generation_in)
 		set_key(env, session, false, ++session->generation_in + 1);
+	hp_put64(cell + HP_ESP_IV, packet);
 	return true;
 }

@@ -4,6 +4,7 @@
 #define HP_SESSION_H
 
 #include "../public.h"
+#include "envelope.h"
 #include "esp.h"
 #include "keys.h"
 
@@ -11,24 +12,35 @@
 
 /* One set of keys. */
 struct hp_session {
-	uint8_t *contexts; /* one to seal; three to open the last, this and the next generation */
+	struct hp_node node; /* of an identity: by spi_in */
+	uint8_t *contexts;   /* one to seal; three to open the last, this and the next generation */
 	uint64_t next_packet;
 	uint64_t generation_out, generation_in;
 	uint32_t spi_in, spi_out;
 	uint32_t room; /* bytes of running parts that the peer has memory for */
 	uint8_t rekey_log2;
 	bool server;
+	bool identity;	/* it came from the tenant, and has one generation */
+	bool continues; /* it takes over the flows and the packet numbers of the one before */
+	/* Added to packet numbers on the wire, which would otherwise link the two. */
+	uint64_t mask_out, mask_in;
 	uint8_t salts[HP_CONTEXTS_PER_SESSION][HP_SALT_BYTES];
 	uint8_t secret[PACER_KEY_BYTES];
 	uint64_t name; /* what a hello calls it */
 	uint64_t made_at;
+	uint64_t leapt_at;	 /* when a key from far ahead was last tried */
+	uint64_t packets_before; /* of both directions, in the sessions that it continues */
+	uint32_t tunnel;
+	uint8_t host[16]; /* of a client with an identity: its one address */
 };
 
 /* A tunnel has room for two. Each pointer is NULL, or names one of them. */
 struct hp_sessions {
 	struct hp_session *active;
-	struct hp_session *offered; /* by a server, until the client proves that it has the keys */
-	struct hp_session *leaving; /* has only its goodbye left to send */
+	struct hp_session *offered;  /* by a server, until the client proves that it has the keys */
+	struct hp_session *leaving;  /* has only its goodbye left to send */
+	struct hp_session *retiring; /* was replaced, and opens cells that are still on their way */
+	uint64_t retire_at;
 	struct hp_session places[2];
 };
 
@@ -39,6 +51,8 @@ enum hp_handshake_state {
 	HP_HELLO_SENT, /* the transcript's hello may still be answered */
 };
 
+#define HP_MET_WORDS 32
+
 struct hp_handshake {
 	enum hp_handshake_state state;
 	uint32_t index; /* of its tunnel */
@@ -47,6 +61,9 @@ struct hp_handshake {
 	uint64_t hello_at;
 	uint8_t handshake_key[PACER_KEY_BYTES], master_key[PACER_KEY_BYTES];
 	uint8_t transcript[2 * HP_GREETING_BYTES];
+	/* A server's Bloom filter of the hellos that it has met. */
+	uint64_t met[HP_MET_WORDS];
+	uint32_t met_count;
 };
 
 enum hp_greeting {
@@ -63,12 +80,23 @@ enum hp_verdict {
 
 /* keys.c */
 void hp_random(struct hp_env *env, uint8_t *out, size_t length);
+/* Ends all sessions but the active one, and returns the place for another. */
+struct hp_session *hp_session_place(struct hp_env *env, struct hp_sessions *sessions);
 void hp_session_start(struct hp_env *env, struct hp_session *session);
+/* For an identity. The secret is not kept. */
+void hp_session_start_with(struct hp_env *env, struct hp_session *session, const uint8_t *secret);
+uint32_t hp_spi_draw(struct hp_env *env, bool server);
 /* Erases a session, if the pointer names one, and clears the pointer. */
 void hp_session_end(struct hp_env *env, struct hp_session **place);
 /* Frames and seals a cell whose plaintext is in place. Returns its packet number. */
 uint64_t hp_seal(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length);
+/* Leaves the packet number in the IV's place. */
 bool hp_open(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length);
+
+static inline uint64_t hp_packet_number(const struct hp_session *session, const uint8_t *cell)
+{
+	return hp_get64(cell + HP_ESP_IV) - session->mask_in;
+}
 
 /* handshake.c */
 uint64_t hp_key_id(const struct hp_env *env, const uint8_t *key);

@@ -133,6 +133,10 @@ static void send_greeting(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 
 static void send_overhead(struct hp_shaper *shaper, uint32_t budget)
 {
+	struct hp_path path;
+
+	while (shaper->batch_count < budget && hp_reply_write(shaper, &path, shaper->batch_end))
+		add_packet(shaper, &path, shaper->env.limits.cell);
 	while (shaper->batch_count < budget && (shaper->greeting.first || shaper->acking.first)) {
 		if (shaper->greeting.first)
 			send_greeting(shaper,
@@ -140,6 +144,14 @@ static void send_overhead(struct hp_shaper *shaper, uint32_t budget)
 		else
 			send_short(shaper, hp_pop(&shaper->acking, struct hp_tunnel, acking));
 	}
+}
+
+static void send_challenges(struct hp_shaper *shaper, uint32_t budget)
+{
+	struct hp_path path;
+
+	while (shaper->batch_count < budget && hp_challenge_write(shaper, &path, shaper->batch_end))
+		add_packet(shaper, &path, PACER_SHORT_CELL);
 }
 
 enum outcome {
@@ -198,6 +210,11 @@ void hp_batch_build(struct hp_shaper *shaper)
 	uint32_t budget = shaper->env.limits.cells_per_epoch;
 
 	send_overhead(shaper, budget / 2);
+	/* A flood's cookies take one place from tunnels, and otherwise only what those leave. */
+	send_challenges(shaper, hp_min(shaper->batch_count + 1, budget - 1));
 	send_slots(shaper, budget);
 	send_overhead(shaper, budget);
+	send_challenges(shaper, budget);
+	shaper->env.counters.hellos_turned_away += shaper->post.challenge_count;
+	shaper->post.challenge_count = shaper->post.collected_now = 0;
 }

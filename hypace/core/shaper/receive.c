@@ -10,22 +10,46 @@ static bool is_for(const struct hp_session *session, uint32_t spi)
 	return session && session->spi_in == (spi & ~HP_SPI_GENERATION);
 }
 
+static bool same_host(const uint8_t *a, const uint8_t *b)
+{
+	return hp_get64(a) == hp_get64(b) && hp_get64(a + 8) == hp_get64(b + 8);
+}
+
+static struct hp_session *find_session(struct hp_shaper *shaper, const struct hp_path *path,
+				       uint32_t spi, struct hp_tunnel **tunnel)
+{
+	uint32_t index = spi & HP_SPI_TUNNEL;
+	struct hp_session *session;
+
+	if (spi & HP_SPI_SET) {
+		*tunnel = &shaper->tunnels[index < shaper->env.limits.tunnels ? index : 0];
+		session = (*tunnel)->sessions.active;
+		if (!is_for(session, spi))
+			session = (*tunnel)->sessions.offered;
+		return is_for(session, spi) ? session : NULL;
+	}
+	session = hp_table_find(&shaper->env.spis, spi);
+	/* Else a client could turn its cover on an address that has never asked for it. */
+	if (!session || (session->server && !same_host(session->host, path->remote.ip)))
+		return NULL;
+	*tunnel = &shaper->tunnels[session->tunnel];
+	return session == (*tunnel)->sessions.leaving ? NULL : session;
+}
+
 /* Returns the tunnel that a cell is genuine and new for, with the cell decrypted. */
 static struct hp_tunnel *authenticate(struct hp_shaper *shaper, const struct hp_path *path,
 				      uint8_t *cell, size_t length)
 {
-	uint32_t spi = hp_get32(cell), index = spi & HP_SPI_TUNNEL;
-	struct hp_tunnel *tunnel = &shaper->tunnels[index < shaper->env.limits.tunnels ? index : 0];
-	struct hp_session *session = is_for(tunnel->sessions.active, spi)
-					     ? tunnel->sessions.active
-					     : tunnel->sessions.offered;
+	struct hp_tunnel *tunnel;
+	struct hp_session *session = find_session(shaper, path, hp_get32(cell), &tunnel);
+	bool fresh;
 
-	if (!is_for(session, spi) || (length != tunnel->cell && length != PACER_SHORT_CELL)) {
+	if (!session || (length != tunnel->cell && length != PACER_SHORT_CELL)) {
 		shaper->env.counters.junk_packets++;
 		return NULL;
 	}
-	if (session == tunnel->sessions.active &&
-	    hp_window_seen(&tunnel->packets, hp_get64(cell + HP_ESP_IV))) {
+	fresh = session == tunnel->sessions.offered && !session->continues;
+	if (!fresh && hp_window_seen(&tunnel->packets, hp_packet_number(session, cell))) {
 		shaper->env.counters.replayed_packets++;
 		return NULL;
 	}
@@ -33,25 +57,26 @@ static struct hp_tunnel *authenticate(struct hp_shaper *shaper, const struct hp_
 		shaper->env.counters.junk_packets++;
 		return NULL;
 	}
-	if (session != tunnel->sessions.active) {
+	if (fresh) {
 		shaper->env.counters.tunnels_lost += tunnel->sessions.active != NULL;
 		hp_tunnel_down(shaper, tunnel, false);
 		tunnel->path = *path;
-		hp_tunnel_activate(shaper, tunnel, session, shaper->env.now - session->made_at);
 	}
+	if (session == tunnel->sessions.offered)
+		hp_tunnel_take_up(shaper, tunnel, session, shaper->env.now - session->made_at);
+	hp_tunnel_heard(shaper, tunnel, session);
 	return tunnel;
 }
 
 static void follow(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const struct hp_path *path)
 {
 	const struct pacer_address *old = &tunnel->path.remote, *new = &path->remote;
-	bool same_host = hp_get64(old->ip) == hp_get64(new->ip) &&
-			 hp_get64(old->ip + 8) == hp_get64(new->ip + 8);
+	bool moved = !same_host(old->ip, new->ip);
 
 	/* A new port is a NAT's doing, on the same path. */
-	if (!same_host)
+	if (moved)
 		hp_congestion_reset(&tunnel->transport.path, shaper->env.now);
-	shaper->env.counters.migrations += !same_host || old->port != new->port;
+	shaper->env.counters.migrations += moved || old->port != new->port;
 	tunnel->path = *path;
 }
 
@@ -128,13 +153,15 @@ void hp_packet_take(struct hp_shaper *shaper, const struct hp_path *path, uint8_
 		return;
 	}
 	if (!hp_get32(packet)) {
-		hp_greeting_read(shaper, path, packet, length);
+		if (hp_is_envelope(packet))
+			hp_gate_take(shaper, path, packet, length);
+		else
+			hp_greeting_read(shaper, path, packet, length);
 		return;
 	}
 	tunnel = authenticate(shaper, path, packet, length);
 	if (!tunnel)
 		return;
-	shaper->heard_at = tunnel->heard_at = shaper->env.now;
 	newest = hp_get64(packet + HP_ESP_IV) >= tunnel->packets.top;
 	if (newest && hp_is_server(tunnel))
 		follow(shaper, tunnel, path);

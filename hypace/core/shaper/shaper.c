@@ -17,10 +17,12 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 	struct hp_slot *slots = hp_carve(arena, limits->in_flight, sizeof(*slots));
 	struct hp_timer **heap = hp_carve(arena, 1 + timers, sizeof(*heap));
 	struct pacer_class *classes = hp_carve(arena, 2 * limits->classes, sizeof(*classes));
-	struct hp_table key_ids, flow_ids;
+	struct hp_table key_ids, flow_ids, spis;
 
 	hp_table_carve(&key_ids, arena, limits->tunnels);
 	hp_table_carve(&flow_ids, arena, flow_count);
+	hp_table_carve(&spis, arena, 2 * limits->tunnels);
+	hp_letters_carve(shaper ? &shaper->post : NULL, arena, limits, host->cipher);
 	if (!shaper)
 		return NULL;
 	shaper->env.limits = *limits;
@@ -31,6 +33,8 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 	shaper->pool.slots = slots;
 	shaper->heap = heap;
 	key_ids.multiplier = flow_ids.multiplier = hp_shaper_multiplier(shaper);
+	spis.multiplier = shaper->post.tickets.multiplier = key_ids.multiplier;
+	shaper->env.spis = spis;
 	shaper->key_ids = key_ids;
 	shaper->flow_ids = flow_ids;
 	shaper->schedules[0].classes = classes;
@@ -69,9 +73,10 @@ void hp_shaper_destroy(struct hp_shaper *shaper)
 		struct hp_sessions *sessions = &shaper->tunnels[i].sessions;
 
 		hp_session_end(&shaper->env, &sessions->active);
-		hp_session_end(&shaper->env, &sessions->offered);
-		hp_session_end(&shaper->env, &sessions->leaving);
+		hp_session_place(&shaper->env, sessions);
 	}
+	shaper->env.host.cipher->clear(shaper->post.gate_context);
+	shaper->env.host.cipher->clear(shaper->post.call_context);
 	hp_wipe(shaper->tunnels, shaper->env.limits.tunnels * sizeof(*shaper->tunnels));
 	hp_wipe(shaper->env.host.seed, sizeof(shaper->env.host.seed));
 }
@@ -92,6 +97,16 @@ static enum pacer_result commit(struct hp_shaper *shaper, const struct pacer_com
 			hp_tunnel_reshape(shaper, &shaper->tunnels[i]);
 	}
 	return result;
+}
+
+static enum pacer_result dial(struct hp_shaper *shaper, const struct pacer_dial *given)
+{
+	if (!shaper->post.delay_ns)
+		return PACER_BAD_COMMAND;
+	if (given->peer.role != PACER_ROLE_CLIENT || !given->renew_ms ||
+	    given->renew_ms > PACER_RENEW_MS_MAX)
+		return PACER_BAD_VALUE;
+	return hp_tunnel_configure(shaper, &given->peer, given->renew_ms);
 }
 
 static void set_time(struct hp_shaper *shaper, uint64_t epoch)
@@ -127,8 +142,13 @@ enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
 	case PACER_OP_COMMIT:
 		return commit(shaper, command);
 	case PACER_OP_PEER:
-		return hp_tunnel_configure(shaper, &command->peer);
+		return hp_tunnel_configure(shaper, &command->peer, 0);
+	case PACER_OP_GATE:
+		return hp_gate_command(shaper, &command->gate);
+	case PACER_OP_DIAL:
+		return dial(shaper, &command->dial);
 	case PACER_OP_STOP:
+		shaper->post.flags = 0;
 		for (i = 0; i < shaper->env.limits.tunnels; i++)
 			hp_tunnel_remove(shaper, &shaper->tunnels[i]);
 		return PACER_OK;
@@ -178,6 +198,8 @@ void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch)
 	else if (shaper->timers)
 		next = (shaper->heap[1]->when + shaper->env.host.epoch_ns - 1) /
 		       shaper->env.host.epoch_ns;
+	if (hp_letters_due(shaper) != HP_NEVER)
+		next = hp_min(next, (hp_letters_due(shaper) - 1) / shaper->env.host.epoch_ns + 1);
 	shaper->next_epoch = hp_max(next, shaper->epoch + 1);
 }
 

@@ -19,6 +19,7 @@
 #include "../session/session.h"
 #include "../transport/transport.h"
 #include "api.h"
+#include "identity.h"
 
 #define HP_TIMERS_PER_TUNNEL 6
 #define HP_TIMERS_PER_FLOW 2
@@ -154,6 +155,9 @@ struct hp_tunnel {
 	struct hp_path caller;
 	uint64_t next_hello_at, down_at;
 	uint32_t hellos, refusal;
+	bool identity;	       /* its sessions come through the mailbox */
+	uint64_t first_letter; /* replies to earlier ones don't count for it */
+	struct hp_call call;
 
 	struct hp_window packets, slots;
 };
@@ -185,6 +189,8 @@ struct hp_shaper {
 	struct hp_packet *batch;
 	uint8_t *batch_end;
 	uint32_t batch_count;
+
+	struct hp_post post;
 };
 
 static inline bool hp_is_server(const struct hp_tunnel *tunnel)
@@ -296,8 +302,38 @@ void hp_health_full_cell(const struct hp_shaper *shaper, struct hp_tunnel *tunne
 /* PACER_TROUBLE_* */
 uint32_t hp_health_trouble(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel);
 
+/* letters.c */
+/* With no `post`, only measures. */
+void hp_letters_carve(struct hp_post *post, struct hp_arena *arena,
+		      const struct pacer_limits *limits, const struct hp_cipher *cipher);
+/* `packet` is an open envelope, or NULL. False if the mailbox is full. */
+bool hp_letter_post(struct hp_shaper *shaper, struct hp_errand errand, const uint8_t *packet);
+struct hp_errand *hp_errand_of(const struct hp_shaper *shaper, uint64_t number);
+/* When the next reply is to be looked for, or HP_NEVER. */
+uint64_t hp_letters_due(const struct hp_shaper *shaper);
+void hp_letters_cancel(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+void hp_name_publish(struct hp_shaper *shaper, const struct hp_tunnel *tunnel);
+void hp_call_begin(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+void hp_call_close(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+
+/* gate.c */
+enum pacer_result hp_gate_command(struct hp_shaper *shaper, const struct pacer_gate *gate);
+void hp_gate_take(struct hp_shaper *shaper, const struct hp_path *path, uint8_t *packet,
+		  size_t length);
+uint8_t *hp_gate_waiting(struct hp_shaper *shaper, const struct pacer_address *address);
+/* Returns whether it wrote a short packet, and for whom. */
+bool hp_challenge_write(struct hp_shaper *shaper, struct hp_path *path, uint8_t *packet);
+
 /* tunnel.c */
-enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pacer_peer *peer);
+/* `renew_ms` is 0 for a shared key. */
+enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pacer_peer *peer,
+				      uint32_t renew_ms);
+/* Makes it the server of a client with an identity, for as long as it has a session or an offer. */
+void hp_tunnel_expect(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t shape,
+		      uint32_t timeout_ms);
+/* Begins a session, or moves on to one that continues. `elapsed` is what its handshake took. */
+void hp_tunnel_take_up(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		       struct hp_session *session, uint64_t elapsed);
 void hp_tunnel_remove(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
 void hp_tunnel_activate(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 			struct hp_session *session, uint64_t rtt);
@@ -306,6 +342,8 @@ void hp_tunnel_refuse(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32
 void hp_tunnel_reshape(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
 void hp_tunnel_take_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t version,
 			  const uint8_t *body);
+void hp_tunnel_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		     const struct hp_session *session);
 void hp_tunnel_pinged(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
 
 /* status.c */
@@ -315,6 +353,10 @@ void hp_tunnel_status(const struct hp_shaper *shaper, struct pacer_tunnel_status
 void hp_greeting_write(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint8_t *packet);
 void hp_greeting_read(struct hp_shaper *shaper, const struct hp_path *path, const uint8_t *packet,
 		      size_t length);
+
+/* replies.c */
+/* Takes the replies that are due, until one makes a full packet. Returns whether one did. */
+bool hp_reply_write(struct hp_shaper *shaper, struct hp_path *path, uint8_t *packet);
 
 /* batch.c */
 void hp_batch_build(struct hp_shaper *shaper);

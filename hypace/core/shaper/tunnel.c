@@ -10,6 +10,9 @@
 #define SERVER_TICK HP_SECOND
 #define PATIENCE (10 * HP_SECOND)    /* that connections wait for a tunnel that is down */
 #define REFUSAL_REST (5 * HP_SECOND) /* before a server that we turned down is tried again */
+#define OFFER_LIFE (5 * HP_SECOND)   /* for a client with an identity to send its first cell */
+#define RETIREMENT HP_SECOND	     /* after the peer too has left a session */
+#define SESSION_LIFE (2 * HP_MS * PACER_RENEW_MS_MAX)
 
 static void send_control(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint8_t kind)
 {
@@ -27,6 +30,35 @@ void hp_tunnel_pinged(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 		send_control(shaper, tunnel, HP_PING);
 }
 
+static uint64_t packets_so_far(const struct hp_tunnel *tunnel)
+{
+	return tunnel->sessions.active->next_packet + tunnel->packets.top;
+}
+
+/* Both its age and its packets are public. */
+static bool is_worn(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+{
+	const struct hp_session *session = tunnel->sessions.active;
+
+	return tunnel->identity &&
+	       (shaper->env.now - session->made_at >= tunnel->call.renew_ms * HP_MS ||
+		(packets_so_far(tunnel) - session->packets_before) >> tunnel->peer.rekey_log2);
+}
+
+static void say_hello(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	if (tunnel->identity) {
+		tunnel->call.has_cookie = false;
+		hp_call_begin(shaper, tunnel);
+		tunnel->call.tries += tunnel->call.tries < 2;
+	} else {
+		tunnel->next_hello_at =
+			shaper->env.now + (2 * CLIENT_TICK << hp_min(tunnel->hellos, 2));
+		hp_append(&shaper->greeting, &tunnel->greeting);
+	}
+	tunnel->hellos++;
+}
+
 static void client_tick(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	uint64_t now = shaper->env.now;
@@ -35,11 +67,10 @@ static void client_tick(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 	    now - tunnel->heard_at >= tunnel->peer.keepalive_ms * HP_MS)
 		send_control(shaper, tunnel, HP_PING);
 	/* The old session stays meanwhile: if only the path was down, no flow is lost. */
-	if ((!tunnel->sessions.active || hp_tunnel_silent(shaper, tunnel)) &&
-	    now >= tunnel->next_hello_at) {
-		tunnel->next_hello_at = now + (2 * CLIENT_TICK << hp_min(tunnel->hellos++, 2));
-		hp_append(&shaper->greeting, &tunnel->greeting);
-	}
+	if ((!tunnel->sessions.active || hp_tunnel_silent(shaper, tunnel) ||
+	     is_worn(shaper, tunnel)) &&
+	    now >= tunnel->next_hello_at)
+		say_hello(shaper, tunnel);
 	if (!tunnel->up && (tunnel->refusal || now - tunnel->down_at >= PATIENCE))
 		hp_filler_abandon(shaper->filler, tunnel->index);
 }
@@ -58,6 +89,24 @@ static bool in_the_way(const struct hp_shaper *shaper, const struct hp_tunnel *t
 	       ((holds_memory && want_memory) || want_slots);
 }
 
+/* Keys of identities don't outlast their use, whatever the peer does. */
+static void expire_sessions(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	struct hp_sessions *sessions = &tunnel->sessions;
+	struct hp_env *env = &shaper->env;
+
+	if (env->now >= sessions->retire_at)
+		hp_session_end(env, &sessions->retiring);
+	if (sessions->offered && env->now - sessions->offered->made_at >= OFFER_LIFE)
+		hp_session_end(env, &sessions->offered);
+	if (sessions->active && env->now - sessions->active->made_at >= SESSION_LIFE) {
+		env->counters.tunnels_lost++;
+		hp_tunnel_down(shaper, tunnel, true);
+	}
+	if (hp_is_server(tunnel) && !sessions->active && !sessions->offered)
+		hp_tunnel_remove(shaper, tunnel);
+}
+
 static void HP_INDIRECT tick(struct hp_shaper *shaper, struct hp_timer *timer)
 {
 	struct hp_tunnel *tunnel = hp_container(timer, struct hp_tunnel, tick);
@@ -68,12 +117,14 @@ static void HP_INDIRECT tick(struct hp_shaper *shaper, struct hp_timer *timer)
 		shaper->env.counters.tunnels_lost++;
 		hp_tunnel_down(shaper, tunnel, true);
 	}
+	if (tunnel->identity)
+		expire_sessions(shaper, tunnel);
 	if (tunnel->sessions.active)
 		hp_health_tick(shaper, tunnel);
-	if (!hp_is_server(tunnel)) {
+	if (tunnel->role == PACER_ROLE_CLIENT) {
 		client_tick(shaper, tunnel);
 		hp_timer_set(shaper, timer, shaper->env.now + CLIENT_TICK, tick);
-	} else if (tunnel->sessions.active) {
+	} else if (tunnel->sessions.active || tunnel->identity) {
 		hp_timer_set(shaper, timer, shaper->env.now + SERVER_TICK, tick);
 	}
 }
@@ -98,6 +149,9 @@ void hp_tunnel_down(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool goo
 	hp_unlink(&tunnel->sending);
 	hp_unlink(&tunnel->acking);
 	hp_unlink(&tunnel->releasing);
+	hp_session_end(&shaper->env, &tunnel->sessions.retiring);
+	if (tunnel->sessions.offered && tunnel->sessions.offered->continues)
+		hp_session_end(&shaper->env, &tunnel->sessions.offered);
 	if (goodbye) {
 		tunnel->sessions.leaving = tunnel->sessions.active;
 		hp_append(&shaper->acking, &tunnel->acking);
@@ -108,6 +162,7 @@ void hp_tunnel_down(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool goo
 		tunnel->down_at = shaper->env.now;
 	tunnel->sessions.active = NULL;
 	tunnel->up = false;
+	hp_name_publish(shaper, tunnel);
 }
 
 void hp_tunnel_refuse(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t refusal)
@@ -204,12 +259,61 @@ void hp_tunnel_activate(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 	tunnel->resumed_at = tunnel->health.full_at = shaper->env.now;
 	hp_transport_start(&tunnel->transport, shaper->env.now, rtt);
 	shaper->env.counters.handshakes++;
+	hp_name_publish(shaper, tunnel);
 	if (hp_is_server(tunnel)) {
 		hp_timer_set(shaper, &tunnel->tick, shaper->env.now + SERVER_TICK, tick);
 		hp_tunnel_reshape(shaper, tunnel);
 	} else {
 		send_control(shaper, tunnel, HP_PING);
 	}
+}
+
+void hp_tunnel_take_up(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		       struct hp_session *session, uint64_t elapsed)
+{
+	struct hp_sessions *sessions = &tunnel->sessions;
+	/* The peer's delay is likely to be the same as ours. */
+	uint64_t delay = session->identity ? shaper->post.delay_ns : 0;
+
+	if (!session->continues) {
+		hp_tunnel_activate(shaper, tunnel, session,
+				   elapsed > delay ? elapsed - delay : elapsed);
+		return;
+	}
+	session->next_packet = sessions->active->next_packet;
+	session->packets_before = packets_so_far(tunnel);
+	sessions->retiring = sessions->active;
+	sessions->retire_at = HP_NEVER;
+	sessions->active = session;
+	sessions->offered = NULL;
+	shaper->env.counters.renewals++;
+	if (!hp_is_server(tunnel))
+		send_control(shaper, tunnel, HP_PING);
+}
+
+void hp_tunnel_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		     const struct hp_session *session)
+{
+	shaper->heard_at = tunnel->heard_at = shaper->env.now;
+	if (tunnel->sessions.retire_at == HP_NEVER && session == tunnel->sessions.active)
+		tunnel->sessions.retire_at = shaper->env.now + RETIREMENT;
+}
+
+void hp_tunnel_expect(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t shape,
+		      uint32_t timeout_ms)
+{
+	if (!tunnel->role) {
+		tunnel->role = PACER_ROLE_SERVER;
+		tunnel->identity = true;
+		tunnel->cell = shaper->env.limits.cell;
+		tunnel->cells_sent = tunnel->cells_received = 0;
+		tunnel->hellos = tunnel->refusal = 0;
+		hp_filler_role(shaper->filler, tunnel->index, PACER_ROLE_SERVER);
+		hp_timer_set(shaper, &tunnel->tick, shaper->env.now + SERVER_TICK, tick);
+	}
+	if (!tunnel->sessions.active)
+		tunnel->peer = (struct pacer_peer){ .shape = shape,
+						    .timeout_ms = timeout_ms ?: STOCK_TIMEOUT_MS };
 }
 
 void hp_tunnel_remove(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
@@ -220,8 +324,12 @@ void hp_tunnel_remove(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 	hp_timer_stop(shaper, &tunnel->tick);
 	hp_unlink(&tunnel->greeting);
 	hp_session_end(&shaper->env, &tunnel->sessions.offered);
-	if (hp_is_server(tunnel))
+	if (hp_is_server(tunnel) && !tunnel->identity)
 		hp_table_remove(&shaper->key_ids, &tunnel->node);
+	if (!hp_is_server(tunnel))
+		hp_letters_cancel(shaper, tunnel);
+	hp_name_publish(shaper, tunnel);
+	tunnel->identity = false;
 	hp_handshake_remove(&tunnel->handshake);
 	tunnel->role = PACER_ROLE_NONE;
 	hp_filler_role(shaper->filler, tunnel->index, PACER_ROLE_NONE);
@@ -236,6 +344,7 @@ static void install(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 	tunnel->cell = shaper->env.limits.cell;
 	tunnel->down_at = tunnel->next_hello_at = shaper->env.now;
 	tunnel->hellos = tunnel->refusal = 0;
+	tunnel->cells_sent = tunnel->cells_received = tunnel->call.tries = 0;
 	tunnel->terms = (struct hp_terms){ 0 };
 	hp_filler_role(shaper->filler, tunnel->index, peer->role);
 	if (hp_is_server(tunnel))
@@ -253,7 +362,8 @@ static bool peer_valid(const struct hp_shaper *shaper, const struct pacer_peer *
 	       (!peer->rekey_log2 || peer->rekey_log2 >= HP_REKEY_MIN);
 }
 
-enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pacer_peer *peer)
+enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pacer_peer *peer,
+				      uint32_t renew_ms)
 {
 	struct hp_tunnel *tunnel, *holder;
 	uint64_t key_id;
@@ -262,6 +372,7 @@ enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pac
 		return PACER_BAD_VALUE;
 	tunnel = &shaper->tunnels[peer->tunnel];
 	if (!peer->role) {
+		hp_letters_cancel(shaper, tunnel);
 		hp_tunnel_remove(shaper, tunnel);
 		return PACER_OK;
 	}
@@ -269,10 +380,15 @@ enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pac
 	holder = hp_table_find(&shaper->key_ids, key_id);
 	if (peer->role == PACER_ROLE_SERVER && holder && holder != tunnel)
 		return PACER_KEY_IN_USE;
-	if (peer->role != tunnel->role || key_id != tunnel->handshake.key_id) {
+	if (peer->role != tunnel->role || key_id != tunnel->handshake.key_id ||
+	    tunnel->identity != !!renew_ms) {
 		hp_tunnel_remove(shaper, tunnel);
 		install(shaper, tunnel, peer, key_id);
+		tunnel->identity = renew_ms;
 	}
+	tunnel->call.renew_ms = renew_ms;
+	if (renew_ms)
+		hp_copy(tunnel->call.key, peer->key, PACER_KEY_BYTES);
 	tunnel->peer = *peer;
 	hp_wipe(tunnel->peer.key, sizeof(tunnel->peer.key));
 	tunnel->peer.timeout_ms = peer->timeout_ms ?: STOCK_TIMEOUT_MS;
@@ -280,7 +396,8 @@ enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pac
 	tunnel->peer.rekey_log2 = peer->rekey_log2 ?: STOCK_REKEY_LOG2;
 	if (hp_is_server(tunnel))
 		hp_tunnel_reshape(shaper, tunnel);
-	else
+	else if (!tunnel->sessions.active || tunnel->path.endpoint != peer->endpoint ||
+		 !hp_equal(&tunnel->path.remote, &peer->server, sizeof(peer->server)))
 		tunnel->path =
 			(struct hp_path){ .remote = peer->server, .endpoint = peer->endpoint };
 	return PACER_OK;

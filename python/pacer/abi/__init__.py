@@ -38,6 +38,13 @@ COMMAND_BYTES = 1024
 PATH_BYTES = 108
 NAME_BYTES = 64
 BACKEND_PROXY = 1
+GATE_OPEN = 1
+GATE_COOKIES = 2
+DELAY_US_MAX = 2_000_000
+RENEW_MS_MAX = 300_000
+ENVELOPE_BYTES = 56
+NAME_NONE = 0
+NAME_OFFERED = 1
 
 
 class Result(IntEnum):
@@ -61,6 +68,8 @@ class Op(IntEnum):
     STOP = 6
     COUNTERS = 7
     TUNNEL = 8
+    GATE = 16
+    DIAL = 17
     BIND = 64
     HOST = 65
     ATTACH = 128
@@ -70,6 +79,8 @@ class Op(IntEnum):
     UNBACKEND = 132
     LOG = 133
     STATUS = 134
+    MAILBOX = 135
+    ASSIGN = 136
 
 
 class Mode(IntEnum):
@@ -175,6 +186,18 @@ class Peer(Structure):
     ]
 
 
+class Gate(Structure):
+    _fields_ = [*_all(c_uint32, "flags delay_us"), ("key", c_uint8 * KEY_BYTES)]
+
+
+class Dial(Structure):
+    _fields_ = [("peer", Peer), ("renew_ms", c_uint32)]
+
+
+class Mailbox(Structure):
+    _fields_ = [*_all(c_uint64, "posted collected"), ("reserved", c_uint64 * 6)]
+
+
 class TunnelStatus(Structure):
     _fields_ = [
         *_all(c_uint32, "tunnel role state refusal"),
@@ -232,6 +255,14 @@ class Backend(Structure):
 
 class Log(Structure):
     _fields_ = [("fd", c_int32)]
+
+
+class GuestMailbox(Structure):
+    _fields_ = [("fd", c_int32), ("reserved", c_uint32), *_all(c_uint64, "offset size")]
+
+
+class Assign(Structure):
+    _fields_ = _all(c_uint32, "tunnel shape")
 
 
 class GuestStatus(Structure):

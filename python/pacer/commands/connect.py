@@ -7,7 +7,8 @@ from ..base.address import parse_local, parse_peer
 from ..base.errors import InputError
 from ..base.units import argument
 from ..config import Config, Key, Server, settings
-from ..config.settings import Engine, Terms
+from ..config.identities import Credentials
+from ..config.settings import Engine, Handshake, Terms
 from ..runtime import supervisor
 
 
@@ -19,7 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ADDRESS",
         help="the server's UDP address. The tunnel takes its shape from the server",
     )
-    parser.add_argument("--key", type=Path, required=True, metavar="FILE", help="this client's key")
+    kind = parser.add_mutually_exclusive_group(required=True)
+    kind.add_argument("--server-key", type=Path, metavar="FILE", help="the server's public key")
+    kind.add_argument("--key", type=Path, metavar="FILE", help="a key that the server shares")
+    parser.add_argument(
+        "--identity",
+        type=Path,
+        metavar="FILE",
+        help="this client's, with --server-key (default: none, for a server that allows anyone)",
+    )
     parser.add_argument(
         "--local",
         type=argument(parse_local),
@@ -36,7 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--log", type=Path, metavar="FILE", help="append events for `pacer profile`"
     )
     settings.add_flags(parser, Terms, "tunnel")
+    settings.add_flags(parser, Handshake, "handshake, with --server-key")
     settings.add_flags(parser, Engine, "engine")
+
+
+def _key(args: argparse.Namespace) -> Key | Credentials:
+    if args.key:
+        settings.refuse_flags(args, "--server-key", "identity", "renew", Handshake)
+        return Key.load(args.key)
+    return Credentials.load(args.server_key, args.identity, settings.from_flags(args, Handshake))
 
 
 def configure(args: argparse.Namespace) -> Config:
@@ -45,7 +62,7 @@ def configure(args: argparse.Namespace) -> Config:
     local = {0: args.local} if args.local else {}
     terms = settings.from_flags(args, Terms)
     peer, host = args.peer
-    server = Server(host or str(peer), Key.load(args.key), peer, local, args.proxy, terms, host)
+    server = Server(host or str(peer), _key(args), peer, local, args.proxy, terms, host)
     engine = settings.from_flags(args, Engine)
     return Config("connect", engine, log=args.log, servers=(server,)).checked()
 

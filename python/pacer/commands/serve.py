@@ -9,7 +9,8 @@ from ..base.address import Address, parse_local, parse_name, parse_remote
 from ..base.errors import InputError
 from ..base.units import argument, parse_rate
 from ..config import Client, Config, Key, Service, keys, schedule, settings, shape
-from ..config.settings import Engine
+from ..config.identities import Group, Host, Mix
+from ..config.settings import Admission, Engine, Handshake
 from ..runtime import supervisor
 
 
@@ -35,12 +36,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the TCP server that flows go to",
     )
     parser.add_argument(
+        "--identity",
+        type=Path,
+        metavar="FILE",
+        help="this server's, from `pacer genkey --identity`",
+    )
+    parser.add_argument(
+        "--allow",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE_OR_FOLDER",
+        help="clients' public keys: a list, or a folder with a NAME.pub for each. May be repeated",
+    )
+    parser.add_argument(
+        "--allow-anyone", action="store_true", help="serve all who know this server's public key"
+    )
+    parser.add_argument(
         "--key",
         type=Path,
         action="append",
-        required=True,
+        default=[],
         metavar="FILE",
-        help="a client's key, or a folder with a NAME.key for each. May be repeated",
+        help="a client's shared key, or a folder with a NAME.key for each. May be repeated",
     )
     parser.add_argument(
         "--log", type=Path, metavar="FILE", help="append events for `pacer profile`"
@@ -85,6 +103,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="send cover only when there is traffic, in steps of this length",
     )
+    settings.add_flags(parser, Handshake, "handshake, with --identity")
+    settings.add_flags(parser, Admission, "caps, with --identity")
     settings.add_flags(parser, Engine, "engine")
 
 
@@ -122,6 +142,26 @@ def _key_files(paths: list[Path]) -> dict[str, Path]:
     return files
 
 
+def _host(args: argparse.Namespace, shape_name: str, services: tuple[int, ...]) -> Host | None:
+    if not args.identity:
+        settings.refuse_flags(args, "--identity", "allow", "allow_anyone", Handshake, Admission)
+        if not args.key:
+            raise InputError("serve needs keys; add --identity and --allow, or a shared --key")
+        return None
+    lists = {"listed": tuple(args.allow)} if args.allow else {}
+    lists |= {"anyone": ()} if args.allow_anyone else {}
+    if not lists:
+        raise InputError("--identity alone lets nobody in; add --allow, or --allow-anyone")
+    return Host(
+        keys.Identity.load(args.identity),
+        tuple(
+            Group(name, each, shape_name, services, args.timeout) for name, each in lists.items()
+        ),
+        Mix.load(settings.from_flags(args, Handshake)),
+        settings.from_flags(args, Admission),
+    )
+
+
 def configure(args: argparse.Namespace) -> Config:
     name, services = str(args.schedules or "the server"), _services(args)
     files = _key_files(args.key)
@@ -139,6 +179,7 @@ def configure(args: argparse.Namespace) -> Config:
             if path not in gone
         ),
         revoked=tuple(gone),
+        host=_host(args, name, tuple(services)),
     ).checked()
 
 

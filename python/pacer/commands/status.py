@@ -40,6 +40,8 @@ def _tunnel_lines(tunnel: dict[str, Any]) -> Iterator[str]:
         yield f"{title}: {tunnel['state']}, {tunnel['shape']}"
         trip = f"round trip {tunnel['rtt_us'] / 1000:.1f}ms"
         yield f"  peer {tunnel['peer']}, {trip}, open flows: {tunnel['flows']}"
+        if tunnel.get("handshake"):
+            yield f"  keys from {tunnel['handshake']}"
     else:
         yield f"{title}: {tunnel['state']}"
     for text in tunnel.get("troubles", {}).values():
@@ -66,6 +68,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"masking of single packets {MASKING[engine['masking']]}"
     if report["listen"]:
         yield f"listening at {', '.join(report['listen'])}"
+    if identity := report.get("identity"):
+        anyone = ", and anyone" if identity["allow_anyone"] else ""
+        yield f"identity {identity['public_key']}, allowing {identity['keys']:,} keys{anyone}"
+        if refusals := [f"{n:,} {why}" for why, n in identity["turned_away"].items()]:
+            yield f"  hellos turned away: {', '.join(refusals)}"
     for tunnel in report["tunnels"]:
         yield from _tunnel_lines(tunnel)
     departures = {name: count for name, count in report["departures"].items() if count}

@@ -25,6 +25,9 @@ def run(args: argparse.Namespace) -> int:
     for client in loaded.clients:
         backends = ", ".join(str(loaded.services[number].to) for number in client.services)
         print(f"client {client.name}: shape {client.shape}, to {backends or 'nothing'}")
+    for group in loaded.host.groups if loaded.host else ():
+        who = ", ".join(map(str, group.sources)) or "anyone"
+        print(f"allow {group.name}: shape {group.shape}, for {who}")
     for server in loaded.servers:
         local = ", ".join(map(str, filter(None, [*server.local.values(), server.proxy])))
         print(f"server {server.name}: at {server.host or server.peer}, from {local}")

@@ -12,8 +12,9 @@ from ..base.address import Address, parse_local, parse_name, parse_peer, parse_r
 from ..base.errors import InputError
 from ..base.tomlfile import Table
 from ..base.units import parse_rate, whole
-from . import keys, schedule, settings, shape
-from .settings import Engine, Terms
+from . import keys, roster, schedule, settings, shape
+from .identities import Credentials, Group, Host, Mix
+from .settings import Admission, Engine, Handshake, Terms
 from .shape import Cover, Exchanges, Shape
 
 FORMAT = 1
@@ -48,7 +49,7 @@ class Client:
     """A peer that calls us."""
 
     name: str
-    key: Key
+    key: Key | None  # None if it has an identity
     shape: str
     services: tuple[int, ...]
     source: Address | None = None
@@ -60,7 +61,7 @@ class Server:
     """A peer that we call."""
 
     name: str
-    key: Key
+    key: Key | Credentials
     peer: Address
     local: Mapping[int, Address]  # by service
     proxy: Address | None = None
@@ -83,6 +84,21 @@ class Config:
     servers: tuple[Server, ...] = ()
     server_cell: int = abi.CELL_STOCK  # what a client has learned from its server
     revoked: tuple[Path, ...] = ()  # clients' key files that are gone
+    host: Host | None = None
+
+    @property
+    def has_identities(self) -> bool:
+        return bool(self.host) or any(isinstance(s.key, Credentials) for s in self.servers)
+
+    @property
+    def secret_files(self) -> list[Path]:
+        files = [self.host.identity.path, self.host.mix.path] if self.host else []
+        for key in (peer.key for peer in self.peers):
+            if isinstance(key, Credentials):
+                files += [key.identity.path if key.identity else None, key.mix.path]
+            elif key:
+                files.append(key.path)
+        return list(dict.fromkeys(filter(None, files)))
 
     @property
     def peers(self) -> tuple[Peer, ...]:
@@ -137,7 +153,13 @@ class Config:
 
     def _check_peers(self) -> None:
         owners: dict[bytes, Key] = {}
-        for key in (peer.key for peer in self.peers):
+        mixes = [each.key.mix for each in self.servers if isinstance(each.key, Credentials)]
+        for mix in mixes + ([self.host.mix] if self.host else []):
+            if obstacle := mix.obstacle(self.cell):
+                raise self.error(obstacle)
+        if self.host and sum(not group.sources for group in self.host.groups) > 1:
+            raise self.error("two groups allow anyone; keep one")
+        for key in (peer.key for peer in self.peers if isinstance(peer.key, Key)):
             if key.secret in owners:
                 raise self.error(
                     f"{owners[key.secret].path} and {key.path} hold the same key, and a key has "
@@ -170,16 +192,15 @@ class Config:
             )
 
 
-def parse_peer_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,62}", text):
-        raise ValueError(f"{text!r} can't name a peer; use up to 63 letters, digits and _ . @ -")
-    return text
+parse_peer_name = roster.parse_name
+_OF_HOSTS = (*settings.names(Handshake), *settings.names(Admission))
 
 
 def load(path: Path) -> Config:
     top = tomlfile.read_toml(path)
     top.check_format(FORMAT)
-    top.allow(("format", "listen", "log", "engine", "shape", "service", "client", "server"))
+    tables = ("engine", "shape", "service", "client", "allow", "server")
+    top.allow(("format", "listen", "log", "identity", *_OF_HOSTS, *tables))
     top.table("engine").allow(settings.names(Engine))
     engine = settings.from_table(top.table("engine"), Engine)
     listen = tuple(top.each("listen", parse_local))
@@ -189,14 +210,14 @@ def load(path: Path) -> Config:
     gone = {file: None for _, file in files if file and keys.is_gone(file)}
     clients = tuple(_client(table, shapes, services) for table, file in files if file not in gone)
     servers = tuple(_server(table) for _, table in top.tables("server"))
-    if not listen and (files or not servers):
+    host = _host(top, shapes, services)
+    if not listen and (files or host or not servers):
         raise top.error(None, 'add listen = "0.0.0.0:4500" to serve, or [server.NAME] to connect')
     if listen and not (shapes and services):
         raise top.error("listen", "needs a [shape.NAME] and a [service.0]; add them")
     log = top.get("log", top.file)
-    return Config(
-        str(path), engine, listen, log, shapes, services, clients, servers, revoked=tuple(gone)
-    ).checked()
+    parts = engine, listen, log, shapes, services, clients, servers
+    return Config(str(path), *parts, revoked=tuple(gone), host=host).checked()
 
 
 def _name(table: Table) -> str:
@@ -237,27 +258,67 @@ def _service(table: Table) -> Service:
     return Service(to, names, table.flag("proxy_protocol"), table.flag("hide_clients"))
 
 
-def _client(table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]) -> Client:
-    table.allow(("key", "shape", "services", "source", "timeout"))
-    name = _name(table)
+def _served(
+    table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]
+) -> tuple[str, tuple[int, ...]]:
+    """The shape and the services of a client, or of a group."""
     chosen = table.get("shape", str.lower) or (next(iter(shapes)) if len(shapes) == 1 else "")
     if chosen not in shapes:
         raise table.error("shape", f"must name a [shape.NAME]: {', '.join(shapes) or 'add one'}")
     allowed = table.each("services", whole(0, DIRECTORY_SERVICE - 1))
     if missing := [number for number in allowed if number not in services]:
         raise table.error("services", f"has {missing[0]}; add [service.{missing[0]}] or remove it")
+    return chosen, tuple(allowed if "services" in table else services)
+
+
+def _client(table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]) -> Client:
+    table.allow(("key", "shape", "services", "source", "timeout"))
+    name, served = _name(table), _served(table, shapes, services)
     return Client(
         name,
         Key.load(table.need("key", table.file, f"{name}.key")),
-        chosen,
-        tuple(allowed if "services" in table else services),
+        *served,
         table.get("source", lambda text: Address(ip_address(text.strip()))),
         table.get("timeout", settings.parse_timeout),
     )
 
 
+def _group(table: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]) -> Group:
+    table.allow(("keys", "anyone", "shape", "services", "timeout"))
+    sources = tuple(table.each("keys", table.file))
+    if bool(sources) == table.flag("anyone"):
+        raise table.error(None, 'needs exactly one of keys = "clients" and anyone = true')
+    timeout = table.get("timeout", settings.parse_timeout)
+    return Group(_name(table), sources, *_served(table, shapes, services), timeout)
+
+
+def _host(top: Table, shapes: Mapping[str, Shape], services: Mapping[int, Service]) -> Host | None:
+    if "identity" not in top:
+        if stray := [key for key in ("allow", *_OF_HOSTS) if key in top]:
+            raise top.error(stray[0], 'needs an identity; add identity = "server.key" at the top')
+        return None
+    groups = tuple(_group(table, shapes, services) for _, table in top.tables("allow"))
+    if not groups:
+        raise top.error("identity", 'lets nobody in; add [allow.NAME], with keys = "clients"')
+    identity = keys.Identity.load(top.need("identity", top.file, "server.key"))
+    mix = Mix.load(settings.from_table(top, Handshake))
+    return Host(identity, groups, mix, settings.from_table(top, Admission))
+
+
+def _server_key(table: Table, name: str) -> Key | Credentials:
+    if "key" not in table:
+        server_key = table.need("server_key", table.file, f"{name}.pub")
+        handshake = settings.from_table(table, Handshake)
+        return Credentials.load(server_key, table.get("identity", table.file), handshake)
+    for key in ("server_key", "identity", "renew", *settings.names(Handshake)):
+        if key in table:
+            raise table.error(key, "is for identities, and key for a shared key; keep one kind")
+    return Key.load(table.need("key", table.file, f"{name}.key"))
+
+
 def _server(table: Table) -> Server:
-    table.allow(("peer", "key", "local", "proxy", *settings.names(Terms)))
+    of_keys = ("key", "server_key", "identity", *settings.names(Handshake))
+    table.allow(("peer", *of_keys, "local", "proxy", *settings.names(Terms)))
     name = _name(table)
     local = {}
     if table.is_table("local"):
@@ -269,5 +330,5 @@ def _server(table: Table) -> Server:
     if not local and not proxy:
         raise table.error(None, 'needs a listener; add local = "127.0.0.1:9000", or proxy')
     peer, host = table.need("peer", parse_peer, "192.0.2.1:4500")
-    key = Key.load(table.need("key", table.file, f"{name}.key"))
+    key = _server_key(table, name)
     return Server(name, key, peer, local, proxy, settings.from_table(table, Terms), host)

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .. import abi
+from ..abi.handshake import Policy
 from ..base.address import Address, parse_local
+from ..base.errors import InputError
 from ..base.tomlfile import Table
 from ..base.units import MS, SECOND, US, argument, parse_rate, parse_size, time_within, whole
 from .schedule import parse_cell
@@ -41,6 +43,12 @@ def _parse_link(text: str) -> str:
     if text not in ("xen", "hypaced"):
         raise ValueError(f"{text!r} is no HyPace; choose xen or hypaced")
     return text
+
+
+def _parse_policy(text: str) -> Policy:
+    if (name := f"KEM_{text.strip().upper()}") not in Policy.__members__:
+        raise ValueError(f"{text!r} is no choice; write preferred, required or off")
+    return Policy[name]
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,11 @@ class Engine:
     priority: int | None = _setting(
         whole(0, 99), "N", "real-time priority, under a watchdog (default: none)"
     )
+    answer_delay: int | None = _setting(
+        time_within(5 * MS, abi.DELAY_US_MAX * US),
+        "TIME",
+        "that each step of an identity's handshake takes (default: 100ms, or 30 epochs)",
+    )
     export_keys: Path | None = _setting(
         Path, "FILE", "for debugging: write the keys that tshark needs to decrypt cells"
     )
@@ -109,9 +122,39 @@ class Terms:
     )
     timeout: int | None = _setting(parse_timeout, "TIME", TIMEOUT_HELP)
     rekey_log2: int | None = _setting(whole(8, 30), "N", "a key seals 2^N packets (default: 24)")
+    renew: int | None = _setting(
+        time_within(SECOND, abi.RENEW_MS_MAX * MS),
+        "TIME",
+        "with identities: the age at which a session is replaced (default: 2min)",
+    )
 
 
-S = TypeVar("S", Engine, Terms)
+@dataclass(frozen=True)
+class Handshake:
+    """What either end adds to the handshake of identities."""
+
+    preshared: Path | None = _setting(Path, "FILE", "also mix in this key, which both ends have")
+    post_quantum: Policy | None = _setting(
+        _parse_policy, "WHEN", "ML-KEM: preferred, required or off (default: preferred)"
+    )
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A server's caps on the tunnels of identities, besides the engine's `tunnels`."""
+
+    max_devices: int | None = _setting(
+        whole(1, abi.TUNNELS_MAX), "N", "the most tunnels of one listed key (default: 8)"
+    )
+    max_per_address: int | None = _setting(
+        whole(1, abi.TUNNELS_MAX), "N", "the most unlisted tunnels from one address (default: 16)"
+    )
+    max_total_rate: int | None = _setting(
+        parse_rate, "RATE", "the most to send to all together (default: 1gbit if anyone may come)"
+    )
+
+
+S = TypeVar("S", Engine, Terms, Handshake, Admission)
 
 
 def names(kind: type[S]) -> list[str]:
@@ -128,6 +171,14 @@ def add_flags(parser: argparse.ArgumentParser, kind: type[S], title: str) -> Non
 
 def from_flags(args: argparse.Namespace, kind: type[S]) -> S:
     return kind(**{name: getattr(args, name) for name in names(kind)})
+
+
+def refuse_flags(args: argparse.Namespace, needed: str, *unwanted: str | type) -> None:
+    """Each is a flag's name, or a kind of settings."""
+    for each in unwanted:
+        for name in [each] if isinstance(each, str) else [one.name for one in fields(each)]:
+            if (value := getattr(args, name)) or isinstance(value, Policy):
+                raise InputError(f"--{name.replace('_', '-')} belongs with {needed}")
 
 
 def from_table(table: Table, kind: type[S]) -> S:

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..base import address
+from ..base import address, textfile
 from ..config import keys
 from . import instance
 from .faults import FaultyRelay
@@ -28,6 +28,28 @@ def make_key(path):
     path.touch(0o600)
     path.write_text(keys.generate())
     return path
+
+
+class Identities:
+    """Stands for a key in serve() and connect(): a server that allows one client, alice."""
+
+    def __init__(self, folder):
+        self.folder, self.clients = folder, folder / "clients"
+        self.clients.mkdir()
+        self.server = self.make("server", folder)
+        self.server_key = folder / "server.pub"
+        self.alice = self.make("alice", self.clients)
+        self.serving = ["--identity", self.server, "--allow", self.clients]
+        self.calling = ["--server-key", self.server_key, "--identity", self.alice]
+
+    def make(self, name, public_folder):
+        """Return the file of a new identity."""
+        path = self.folder / f"{name}.key"
+        path.touch(0o600)
+        path.write_text(keys.generate(keys.PRIVATE))
+        public = keys.text_of(keys.Identity.load(path).public, keys.PUBLIC)
+        textfile.write_text(public_folder / f"{name}.pub", public + "\n")
+        return path
 
 
 def port_of(text):
@@ -89,12 +111,14 @@ def _address(port_or_text):
 
 def serve(folder, key, to, *flags, listen=0, prefix=()):
     """An address is text, or a port on 127.0.0.1."""
-    words = ["serve", "--listen", _address(listen), "--to", _address(to), "--key", key]
+    words = ["serve", "--listen", _address(listen), "--to", _address(to)]
+    words += key.serving if isinstance(key, Identities) else ["--key", key]
     return Instance([*words, *POLITE, *flags], _log_in(folder, "serve"), prefix)
 
 
 def connect(folder, key, peer, *flags, local=0, prefix=()):
-    words = ["connect", "--peer", _address(peer), "--local", _address(local), "--key", key]
+    words = ["connect", "--peer", _address(peer), "--local", _address(local)]
+    words += key.calling if isinstance(key, Identities) else ["--key", key]
     return Instance([*words, *POLITE, *flags], _log_in(folder, "connect"), prefix)
 
 
@@ -109,7 +133,7 @@ class Tunnel(ExitStack):
     `flags` go to `pacer serve`. `schedule` is the text of a site.toml, and stands for --schedules.
     With `relay`, cells pass through tunnel.relay, a FaultyRelay. With `between`, a client's and a
     server's namespace, the ends run in those. `prefixes` go before the client's and the server's
-    commands.
+    commands. With `identities`, tunnel.key is an Identities.
     """
 
     def __init__(
@@ -122,6 +146,7 @@ class Tunnel(ExitStack):
         relay=False,
         between=None,
         prefixes=((), ()),
+        identities=False,
     ):
         super().__init__()
         self._host = between[1].address if between else "127.0.0.1"
@@ -129,7 +154,7 @@ class Tunnel(ExitStack):
             [*(between[end].prefix if between else ()), *prefixes[end]] for end in (0, 1)
         )
         self.folder = Path(tempfile.mkdtemp(prefix="tunnel-", dir=folder))
-        self.key = make_key(self.folder / "client.key")
+        self.key = Identities(self.folder) if identities else make_key(self.folder / "client.key")
         self.schedule = self.folder / "site.toml"
         if schedule is not None:
             self.schedule.write_text(schedule)

@@ -2,7 +2,7 @@
 
 from .. import abi
 from ..base.units import format_rate, format_size
-from ..config import Client, Peer, shape
+from ..config import Client, Key, Peer, Server, shape
 
 HELLOS_BEFORE_ADVICE = 3
 
@@ -10,6 +10,8 @@ _MORE_FLOWS = "start the engine with a larger `flows` setting"
 # What to do when a counter rises. Departures are logged whether or not they are here.
 CURES = {
     "late_batches": "give the engine a CPU of its own, or a longer `guard`",
+    "late_handshakes": "this machine is busy; raise the `answer_delay` setting",
+    "hellos_turned_away": "hellos come faster than they can be answered, as in a flood",
     "unknown_classes": "add the class to the schedule",
     "overflows": "raise cells or request_cells",
     "late_indicators": "raise decide",
@@ -58,6 +60,13 @@ def on_path(status: abi.TunnelStatus) -> dict[str, str]:
     return {str(flag.name).lower(): text for flag, text in texts.items() if status.trouble & flag}
 
 
+def _keys_match(server: Server) -> str:
+    if isinstance(server.key, Key):
+        return f"it has the key in {server.key.path}"
+    who = server.key.identity.path if server.key.identity else "anyone, since we have no identity"
+    return f"its public key is the one in {server.key.path}, it is not full, and it allows {who}"
+
+
 def on_tunnel(peer: Peer, status: abi.TunnelStatus, cell: int) -> str | None:
     if isinstance(peer, Client) or status.state == abi.State.UP:
         return None
@@ -74,8 +83,7 @@ def on_tunnel(peer: Peer, status: abi.TunnelStatus, cell: int) -> str | None:
     return (
         f"no answer from {peer.peer}. A server is silent to strangers, so check that:\n"
         f"  - it is running, and no firewall blocks UDP port {peer.peer.port};\n"
-        f"  - it has the key in {peer.key.path};\n"
+        f"  - {_keys_match(peer)};\n"
         f"  - the path's MTU lets UDP packets of {cell} bytes through "
-        "(if not, try --cell 1200 at both ends);\n"
-        "  - this machine's clock has not been set back (if it has, restart the server)."
+        "(if not, try --cell 1200 at both ends)."
     )

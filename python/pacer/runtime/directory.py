@@ -50,21 +50,25 @@ class Directory:
         self._selector = selector
         self._listener = socket.create_server(LOOPBACK.sockaddr, backlog=1024)
         self._listener.setblocking(False)
-        self._lines: dict[str, bytes] = {}  # these two by source
+        self._clients: Mapping[int, Client] = {}
+        self._services: Mapping[int, Service] = {}
+        self._sent: dict[str, bytes | None] = {}  # these two by source
         self._readers: dict[str, socket.socket] = {}
         self.address = LOOPBACK._replace(port=self._listener.getsockname()[1])
         selector.register(self._listener, selectors.EVENT_READ, self._accept)
 
     def publish(self, clients: Mapping[int, Client], services: Mapping[int, Service]) -> None:
-        lines = {
-            allowed: encode({name: n for n in allowed for name in services[n].names})
-            for allowed in {client.services for client in clients.values()}
-        }
-        before = self._lines
-        self._lines = {str(source_of(n).ip): lines[c.services] for n, c in clients.items()}
+        """`clients` may change afterwards, as they come and go."""
+        self._clients, self._services = clients, services
         for source in list(self._readers):
-            if self._lines.get(source) != before.get(source):
+            if self._line(source) != self._sent[source]:
                 self._send(source)
+
+    def _line(self, source: str) -> bytes | None:
+        client = self._clients.get(int(IPv4Address(source)) - int(_FIRST_SOURCE))
+        if not client:
+            return None
+        return encode({name: n for n in client.services for name in self._services[n].names})
 
     def _accept(self) -> None:
         try:
@@ -79,7 +83,7 @@ class Directory:
         self._send(source)
 
     def _send(self, source: str) -> None:
-        line = self._lines.get(source)
+        line = self._sent[source] = self._line(source)
         with suppress(OSError):
             if line and self._readers[source].send(line) == len(line):
                 return
@@ -91,6 +95,7 @@ class Directory:
 
     def _drop(self, source: str) -> None:
         if reader := self._readers.pop(source, None):
+            del self._sent[source]
             self._selector.unregister(reader)
             reader.close()
 

@@ -10,6 +10,8 @@ from ..config.shape import Cover, spacing_of
 MIB = 1 << 20
 # Cells stay unacknowledged for a round trip, and this is a long one.
 FLIGHT_NS = SECOND // 4
+# A letter waits for 100 ms, so a server takes 2,560 hellos a second.
+SERVER_LETTERS, CLIENT_LETTERS = 256, 64
 
 
 def _largest_part(config: Config) -> int:
@@ -38,6 +40,26 @@ def _cover_cells(config: Config, epoch_ns: int) -> tuple[float, float]:
     return max(rates.values(), default=0), total
 
 
+def _visitor_cells(config: Config, epoch_ns: int, tunnels: int) -> float:
+    """Cells an epoch, of the cover of clients with identities."""
+    if not config.host:
+        return 0
+    shapes = [config.shapes[group.shape] for group in config.host.groups]
+    fastest = max((each.down for each in shapes if isinstance(each, Cover)), default=0)
+    total = min(fastest * tunnels, config.host.total_rate or max(10**9, 2 * fastest))
+    return epoch_ns / spacing_of(total, config.cell) if total else 0
+
+
+def _most_cells(config: Config, epoch_ns: int) -> int:
+    """Cover is capped by turning tunnels away, but exchanges only by the engine's budget."""
+    host = config.host
+    if host and host.total_rate and config.schedules:
+        return max(
+            2, min(epoch_ns // spacing_of(host.total_rate, config.cell), abi.CELLS_PER_EPOCH_MAX)
+        )
+    return abi.CELLS_PER_EPOCH_MAX
+
+
 def _classes(config: Config) -> int:
     return sum(len(schedule.classes) for schedule in config.schedules)
 
@@ -62,9 +84,10 @@ def size(config: Config, epoch_ns: int, private: bool, sparse: bool = True) -> a
     blocks = min(ceil((engine.memory or pool) / abi.BLOCK), abi.BLOCKS_MAX)
 
     # Short cells and retransmissions share the budget with the cover itself.
-    cells = ceil(1.25 * max(_cover_cells(config, epoch_ns))) + min(peers, 256) + 2
+    cover = max(_cover_cells(config, epoch_ns)) + _visitor_cells(config, epoch_ns, tunnels)
+    cells = ceil(1.25 * cover) + min(tunnels if config.host else peers, 256) + 2
     cells = max(cells, (1024 if config.servers else 256) if private else 64)
-    cells = engine.cells_per_epoch or min(cells, abi.CELLS_PER_EPOCH_MAX)
+    cells = engine.cells_per_epoch or min(cells, _most_cells(config, epoch_ns))
     in_flight = min(cells * FLIGHT_NS // epoch_ns, 65536) + 32 * tunnels
 
     return abi.Limits(
@@ -77,6 +100,7 @@ def size(config: Config, epoch_ns: int, private: bool, sparse: bool = True) -> a
         tx_blocks=blocks,
         rx_blocks=blocks,
         in_flight=min(in_flight, abi.IN_FLIGHT_MAX),
+        letters=config.has_identities and (SERVER_LETTERS if config.host else CLIENT_LETTERS),
     )
 
 
@@ -87,6 +111,8 @@ def check(config: Config, limits: abi.Limits, epoch_ns: int) -> None:
                 f"{count:,} {key} are past the engine's limit of {limit:,}; "
                 f"start it with a larger `{key}` setting"
             )
+    if config.has_identities and not limits.letters:
+        raise config.error("the first identity can't be added while Pacer runs; restart it")
     part = _largest_part(config)
     if (pool := pool_for(part, limits.cell)) > limits.tx_blocks * abi.BLOCK:
         raise config.error(

@@ -7,7 +7,7 @@ from typing import Any
 from .. import abi
 from ..abi import counters
 from ..base.log import Throttle, say
-from ..config import Client, Peer, shape
+from ..config import Client, Key, Peer, shape
 from . import report
 from .advice import CURES, on_path, on_tunnel
 from .reading import Reading
@@ -42,14 +42,15 @@ class Monitor:
         self._log_counters()
         self._log_faults(errors, risen)
 
-        peers = list(self._tenant.peers.items())
+        peers = list(self._tenant.everyone.items())
         if not everything and len(peers) > TUNNELS_PER_POLL:
             self._turn = (self._turn + TUNNELS_PER_POLL) % len(peers)
             peers = (peers + peers)[self._turn : self._turn + TUNNELS_PER_POLL]
         before = [self._reading.tunnel(*each) for each in peers]
         self._reading.refresh_tunnels(peers)
         for (tunnel, peer), was in zip(peers, before, strict=True):
-            self._log_tunnel(peer, was, self._reading.tunnel(tunnel, peer))
+            if peer.key:  # visitors may come and go between polls, so Reception logs those
+                self._log_tunnel(peer, was, self._reading.tunnel(tunnel, peer))
 
     def report(self) -> dict[str, Any]:
         """As of the last poll."""
@@ -100,7 +101,12 @@ class Monitor:
             say(f"warning: can't send cells: {os.strerror(code)}; {cure}")
         if (code := self._reading.guest.log_errno) and self._throttle.allows("log"):
             say(f"warning: can't write {self._tenant.config.log}: {os.strerror(code)}")
-        if {"tunnels_lost", "handshakes"} <= risen and self._throttle.allows("displaced"):
+        shares_keys = any(isinstance(peer.key, Key) for peer in self._tenant.peers.values())
+        if (
+            shares_keys
+            and {"tunnels_lost", "handshakes"} <= risen
+            and self._throttle.allows("displaced")
+        ):
             say(
                 "a tunnel began anew, and its connections were reset; "
                 "if this keeps happening, check that no two clients share a key"

@@ -9,6 +9,7 @@ from ..abi import eventlog
 from ..base.address import cannot_listen
 from ..base.errors import InputError
 from ..config import Config
+from ..config.roster import Roster
 from ..config.settings import Engine
 from . import engine, limits, xen
 from .tenant import Tenant
@@ -51,6 +52,8 @@ def _try_shapes(config: Config) -> None:
 
 def check(config: Config) -> None:
     config.require_keys()
+    for group in config.host.groups if config.host else ():
+        Roster(group.sources).read()
     engine.check(config)
     if config.engine.link == "xen":
         xen.check(config)

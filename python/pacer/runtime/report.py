@@ -6,7 +6,7 @@ from typing import Any
 from .. import abi
 from ..abi import counters
 from ..base.address import Address
-from ..config import Client, Peer, Server, shape
+from ..config import Client, Key, Peer, Server, shape
 from . import advice
 from .reading import Reading
 from .tenant import Tenant
@@ -44,12 +44,13 @@ def _describe_tunnel(tenant: Tenant, reading: Reading, tunnel: int, peer: Peer) 
         "learn": bool(status.flags & abi.SHAPE_LEARN),
         "shape": shape.describe(status),
         "troubles": advice.on_path(status),
+        "handshake": "a shared key" if isinstance(peer.key, Key) else None,
     }
     if isinstance(peer, Server):
         local = {str(n): str(tenant.local[tunnel, n]) for n in peer.local}
         described |= {"peer": str(tenant.as_called(peer).peer), "local": local}
     elif not all(tenant.config.services[number].hide_clients for number in peer.services):
-        described["source"] = str(tenant.sources[peer.name].ip)
+        described["source"] = str(tenant.source_of(tunnel, peer).ip)
     carried = status.cells_received * max(0, status.cell - abi.CELL_OVERHEAD)
     described["padding_received"] = max(0, carried - status.bytes_received)
     numbers = "cell grid_us burst_us rtt_us window cells_sent cells_received"
@@ -83,7 +84,8 @@ def build(tenant: Tenant, reading: Reading, command: str) -> dict[str, Any]:
         }
         | {"memory": tenant.limits.tx_blocks * abi.BLOCK},
         "tunnels": [
-            _describe_tunnel(tenant, reading, n, peer) for n, peer in sorted(tenant.peers.items())
+            _describe_tunnel(tenant, reading, n, peer)
+            for n, peer in sorted(tenant.everyone.items())
         ],
         "counters": reading.counters,
         "departures": {c.name: reading.counters[c.name] for c in counters.DEPARTURES},

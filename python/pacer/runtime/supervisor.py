@@ -6,6 +6,7 @@ import selectors
 import signal
 import socket
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from ..config.shape import Exchanges
 from . import engine, instances
 from .directory import Directory
 from .finder import Finder
+from .greeter import Greeter
 from .monitor import Monitor
 from .tenant import Tenant
 
@@ -61,7 +63,7 @@ def _warn(config: Config) -> None:
         )
     if config.engine.export_keys:
         say(f"warning: whoever reads {config.engine.export_keys} can decrypt the tunnels")
-    if exposed := [peer.key.path for peer in config.peers if keys.is_exposed(peer.key.path)]:
+    if exposed := [path for path in config.secret_files if keys.is_exposed(path)]:
         others = f" and {len(exposed) - 1} more" if exposed[1:] else ""
         say(f"warning: all users can read {exposed[0]}{others}; run chmod 600")
 
@@ -78,7 +80,7 @@ class Supervisor:
         self._load, self._signals = load, stop
         config = load()
         # A service must come back after a revocation, but flags are typed anew.
-        if command != "up" or not config.peers:
+        if command != "up" or not (config.peers or config.host):
             config.require_keys()
         self._selector = stack.enter_context(selectors.DefaultSelector())
         self._selector.register(stop, selectors.EVENT_READ)
@@ -91,6 +93,10 @@ class Supervisor:
         )
         self._monitor = Monitor(self._tenant, command)
         self._finder = Finder(self._tenant, self._monitor)
+        self._greeter = None
+        if attachment.limits.letters:
+            self._greeter = stack.enter_context(Greeter(self._tenant))
+            self._greeter.start()
         self._proxies: dict[str, Proxy] = {}
         stack.callback(self._keep_proxies, {})
         self._apply(config)
@@ -108,8 +114,10 @@ class Supervisor:
         self._selector.register(
             requests, selectors.EVENT_READ, lambda: instances.answer(requests, handlers)
         )
-        # It is readable only once the engine has gone, and then polling raises Gone.
-        self._selector.register(attachment.control, selectors.EVENT_READ, self._monitor.poll)
+        # Once the engine has gone, polling raises Gone. Other threads' answers must not wake us.
+        gone = stack.enter_context(select.epoll())
+        gone.register(attachment.control, select.EPOLLHUP)
+        self._selector.register(gone, selectors.EVENT_READ, self._monitor.poll)
         _warn(config)
         self._announce()
 
@@ -137,14 +145,15 @@ class Supervisor:
                 if not proxy or proxy.asked != server.proxy:
                     proxy = undo.enter_context(closing(Proxy(server.proxy)))
                 proxies[server.name] = proxy
-            self._tenant.apply(config)
+            (self._greeter or self._tenant).apply(config)
             undo.pop_all()
         self._keep_proxies(proxies)
         for tunnel, server in self._tenant.servers.items():
             if server.name in proxies:
                 proxies[server.name].start(self._tenant, tunnel)
         if self._directory:
-            self._directory.publish(self._tenant.clients, config.services)
+            clients = ChainMap(self._tenant.clients, self._tenant.visitors)
+            self._directory.publish(clients, config.services)
 
     def _keep_proxies(self, proxies: dict[str, "Proxy"]) -> None:
         for name, proxy in self._proxies.items():
@@ -153,7 +162,10 @@ class Supervisor:
         self._proxies = proxies
 
     def _report(self) -> dict[str, Any]:
-        report = self._monitor.report()
+        with self._tenant.lock:
+            report = self._monitor.report()
+            if self._greeter:
+                self._greeter.complete(report)
         for tunnel in report["tunnels"]:
             if tunnel["role"] == "client" and (proxy := self._proxies.get(tunnel["name"])):
                 tunnel |= {"proxy": str(proxy.address), "names": sorted(proxy.names or ())}
@@ -178,7 +190,7 @@ class Supervisor:
     def _revoke(self) -> None:
         """A client whose key file is gone loses its access even if the rest is refused."""
         config = self._tenant.config
-        gone = {client.name for client in config.clients if keys.is_gone(client.key.path)}
+        gone = {each.name for each in config.clients if each.key and keys.is_gone(each.key.path)}
         if gone:
             kept = tuple(client for client in config.clients if client.name not in gone)
             self._apply(replace(config, clients=kept))
@@ -201,6 +213,8 @@ class Supervisor:
             if time.monotonic() >= due:
                 self._monitor.poll()
                 self._finder.poll()
+                if self._greeter:
+                    self._greeter.check()
                 cell = self._monitor.refused_cell()
                 if follows_server and cell and cell <= abi.CELL_MAX:
                     return cell

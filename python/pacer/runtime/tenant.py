@@ -1,21 +1,27 @@
 """Brings an engine to a configuration, changing only what differs, so that flows go on."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import count
 from typing import TypeVar
 
 from .. import abi
-from ..abi import eventlog
+from ..abi import eventlog, handshake
 from ..base.address import Address, cannot_listen
-from ..base.units import MS
-from ..config import DIRECTORY_SERVICE, Client, Config, Peer, Server, shape
+from ..base.units import MS, SECOND, US
+from ..config import DIRECTORY_SERVICE, Client, Config, Key, Peer, Server, shape
+from ..config.identities import Credentials
 from . import directory, limits, sources
 from .control import Refused
 from .engine import Attachment
 from .ports import Ports
+
+STOCK_RENEW = 120 * SECOND
+STOCK_DELAY, STOCK_DELAY_EPOCHS = 100 * MS, 30
 
 K = TypeVar("K")
 P = TypeVar("P", bound=Peer)
@@ -45,16 +51,53 @@ class Tenant:
         self.control, self.limits, self.epoch_ns = backend
         self.config = Config(config.origin, config.engine, config.listen)
         self.peers: dict[int, Peer] = {}  # by tunnel
+        # Clients with identities, who come and go in another thread. It holds the lock meanwhile.
+        self.lock = threading.RLock()
+        self.visitors: dict[int, Client] = {}  # by tunnel, like the next
+        self.seats: dict[int, Address] = {}  # the source of each, and of those that have just left
         self.local: dict[tuple[int, int], Address] = {}  # as bound, by tunnel and service
         self.sources: dict[str, Address] = {}  # by the client's name
+        self._seated: dict[str, Address] = {}  # sources of listed visitors, by name
+        self._takers: Counter[Address] = Counter()
         self._directory_at = directory_at
         self._called: dict[tuple[str, str | None], Address] = {}  # by a server's name and host
         self._shapes: dict[str, int] = {}
         self._commands: dict[int, bytes] = {}  # the last PEER of each tunnel
-        self._backends: dict[tuple[int, int], bytes] = {}
+        self._backends: dict[int, dict[int, bytes]] = {}  # by tunnel and service
         self._listeners: dict[Listener, Address] = {}
         self._ports = Ports(self.control, config.listen)
         self.listen = self._ports.listen
+
+    def change_port(self, server: Address) -> None:
+        """Call the server, and others of its kind of address, from a new port."""
+        endpoint = self._endpoint_for(server)
+        address = next(at for at, number in self._endpoints.items() if number == endpoint)
+        self.control.call(abi.Op.BIND, abi.Bind(endpoint, address.pack()))
+
+    def shape_index(self, name: str) -> int:
+        return self._shapes[name]
+
+    def seat(self, tunnel: int, client: Client, listed: bool) -> None:
+        """Make a tunnel ready for a visitor's flows."""
+        source = sources.of_anyone(tunnel)
+        if listed:
+            held = self.sources.get(client.name) or self._seated.get(client.name)
+            source = self._seated[client.name] = held or sources.pick(
+                client.name, None, self._takers
+            )
+        self._takers[source] += 1
+        self.visitors[tunnel], self.seats[tunnel] = client, source
+        self.control.call(abi.Op.ASSIGN, abi.Assign(tunnel, self._shapes[client.shape]))
+        self._set_backends({tunnel: client})
+
+    def unseat(self, tunnel: int) -> None:
+        """Its number stays taken until it is deleted from `seats`."""
+        name, source = self.visitors.pop(tunnel).name, self.seats[tunnel]
+        self._takers[source] -= 1
+        if not self._takers[source]:
+            del self._takers[source]
+            self._seated.pop(name, None)
+        self._set_backends({tunnel: None})
 
     def as_called(self, peer: P) -> P:
         """With the address that is in use, if the peer is a server that goes by a name."""
@@ -82,13 +125,18 @@ class Tenant:
             raise config.error(f"`{changed[0]}` can't change while Pacer runs; restart it")
         limits.check(config, self.limits, self.epoch_ns)
 
-    def apply(self, config: Config) -> None:
-        """All that may be refused comes first, so that a failure leaves things as they were."""
+    def apply(self, config: Config, settled: Callable[[], None] = lambda: None) -> None:
+        """All that may be refused comes first, so that a failure leaves things as they were.
+
+        Then `settled` is called, and must unseat the visitors whom `config` does not suit.
+        """
         self.check(config)
         wanted = {(type(peer), peer.name): peer for peer in config.peers}
         # No number passes straight to another peer: for a moment, connections would go astray.
         numbers = _renumber(
-            {(type(p), p.name): n for n, p in self.peers.items()}, wanted, self.peers
+            {(type(p), p.name): n for n, p in self.peers.items()},
+            wanted,
+            [*self.peers, *self.seats],
         )
         if max(numbers.values(), default=0) >= self.limits.tunnels:
             raise config.error(
@@ -105,6 +153,7 @@ class Tenant:
             self._open_log(config)
             undo.pop_all()
 
+        settled()
         # A key may pass from one peer to another, so those that lose theirs go first.
         for tunnel, peer in self.peers.items():
             if tunnel not in peers or peers[tunnel].key != peer.key or self._lost(peers[tunnel]):
@@ -114,8 +163,11 @@ class Tenant:
             self.control.run(abi.Op.COMMIT)
             self._shapes = shapes
         self.config, self.peers = config, peers
+        self._takers -= Counter(self.sources.values())
         self.sources = sources.assign(config.clients, self.sources)
-        self._set_backends()
+        self._takers += Counter(self.sources.values())
+        self._set_backends(dict.fromkeys(self._backends) | self.clients | self.visitors)
+        self._set_gate()
         # A reload does not move a tunnel that works, nor lose an address while DNS is away.
         self._called = {(s.name, s.host): self.as_called(s).peer for s in config.servers if s.host}
         self._set_peers(peers)
@@ -164,10 +216,27 @@ class Tenant:
         finally:
             os.close(fd)
 
+    def _set_gate(self) -> None:
+        host, stock = self.config.host, max(STOCK_DELAY, STOCK_DELAY_EPOCHS * self.epoch_ns)
+        delay_us = min((self.config.engine.answer_delay or stock) // US, abi.DELAY_US_MAX)
+        gate = abi.Gate(0, delay_us)
+        if host:
+            # Else hellos from forged addresses could take all the tunnels.
+            gate.flags = abi.GATE_OPEN | abi.GATE_COOKIES * bool(host.anyone)
+            gate.key[:] = handshake.envelope_key(host.identity.public)
+        if self.limits.letters:
+            self.control.call(abi.Op.GATE, gate)
+
     def _set_peers(self, peers: Mapping[int, Peer]) -> None:
-        changed = {}
+        changed: dict[abi.Op, dict[int, bytes]] = {abi.Op.PEER: {}, abi.Op.DIAL: {}}
         for tunnel, peer in peers.items():
-            command = abi.Peer(tunnel, key=tuple(peer.key.secret))
+            op, dial = abi.Op.PEER, abi.Dial(abi.Peer(tunnel))
+            command = dial.peer
+            if isinstance(peer, Server) and isinstance(peer.key, Credentials):
+                op, dial.renew_ms = abi.Op.DIAL, (peer.terms.renew or STOCK_RENEW) // MS
+                command.key[:] = handshake.envelope_key(peer.key.server_key)
+            elif isinstance(peer.key, Key):
+                command.key[:] = peer.key.secret
             if isinstance(peer, Client):
                 command.role, command.shape = abi.Role.SERVER, self._shapes[peer.shape]
                 command.timeout_ms = (peer.timeout or 0) // MS
@@ -184,35 +253,46 @@ class Tenant:
                 if terms.max_rate:
                     spacing = shape.spacing_of(terms.max_rate, self.limits.cell)
                     command.min_spacing_ns = min(spacing, 2**32 - 1)
-            if self._commands.get(tunnel) != bytes(command):
-                changed[tunnel] = bytes(command)
-        self.control.run_all(abi.Op.PEER, changed.values())
-        self._commands |= changed
+            if self._commands.get(tunnel) != bytes(dial):
+                changed[op][tunnel] = bytes(dial)
+        for op, bodies in changed.items():
+            self.control.run_all(op, bodies.values())
+            self._commands |= bodies
 
-    def _wanted_backends(self) -> Iterator[abi.Backend]:
-        for tunnel, client in self.clients.items():
-            for number in client.services:
-                service = self.config.services[number]
-                backend = abi.Backend(tunnel, number, service.to.pack(), name=client.name.encode())
-                backend.flags = abi.BACKEND_PROXY * service.proxy_protocol
-                own = self.sources[client.name]
-                backend.client = own.pack()
-                # Only this machine can answer a loopback address.
-                answerable = client.source or service.to.ip.is_loopback
-                if own.family == service.to.family and answerable and not service.hide_clients:
-                    backend.source = own.pack()
-                yield backend
-            if self._directory_at:
-                source = directory.source_of(tunnel).pack()
-                yield abi.Backend(tunnel, DIRECTORY_SERVICE, self._directory_at.pack(), source)
+    def source_of(self, tunnel: int, client: Client) -> Address:
+        return self.sources[client.name] if client.key else self.seats[tunnel]
 
-    def _set_backends(self) -> None:
-        wanted = {(each.tunnel, each.service): bytes(each) for each in self._wanted_backends()}
-        for key in self._backends.keys() - wanted.keys():
-            self.control.call(abi.Op.UNBACKEND, abi.Backend(*key))
-        changed = (body for key, body in wanted.items() if self._backends.get(key) != body)
+    def _wanted_backends(self, tunnel: int, client: Client) -> Iterator[abi.Backend]:
+        own = self.source_of(tunnel, client)
+        for number in client.services:
+            service = self.config.services[number]
+            backend = abi.Backend(tunnel, number, service.to.pack(), name=client.name.encode())
+            backend.flags = abi.BACKEND_PROXY * service.proxy_protocol
+            backend.client = own.pack()
+            # Only this machine can answer a loopback address.
+            answerable = client.source or service.to.ip.is_loopback
+            if own.family == service.to.family and answerable and not service.hide_clients:
+                backend.source = own.pack()
+            yield backend
+        if self._directory_at:
+            source = directory.source_of(tunnel).pack()
+            yield abi.Backend(tunnel, DIRECTORY_SERVICE, self._directory_at.pack(), source)
+
+    def _set_backends(self, clients: Mapping[int, Client | None]) -> None:
+        changed = []
+        for tunnel, client in clients.items():
+            backends = self._wanted_backends(tunnel, client) if client else ()
+            old, wanted = self._backends.pop(tunnel, {}), {b.service: bytes(b) for b in backends}
+            for service in old.keys() - wanted.keys():
+                self.control.call(abi.Op.UNBACKEND, abi.Backend(tunnel, service))
+            changed += [body for service, body in wanted.items() if old.get(service) != body]
+            if wanted:
+                self._backends[tunnel] = wanted
         self.control.run_all(abi.Op.BACKEND, changed)
-        self._backends = wanted
+
+    @property
+    def everyone(self) -> dict[int, Peer]:
+        return {**self.peers, **self.visitors}
 
     @property
     def clients(self) -> dict[int, Client]:
