@@ -396,8 +396,9 @@ enum pacer_result hp_tunnel_configure(struct hp_shaper *shaper, const struct pac
 	tunnel->peer.rekey_log2 = peer->rekey_log2 ?: STOCK_REKEY_LOG2;
 	if (hp_is_server(tunnel))
 		hp_tunnel_reshape(shaper, tunnel);
-	else if (!tunnel->sessions.active || tunnel->path.endpoint != peer->endpoint ||
-		 !hp_equal(&tunnel->path.remote, &peer->server, sizeof(peer->server)))
+	else if (renew_ms && hp_equal(&tunnel->path.remote, &peer->server, sizeof(peer->server)))
+		tunnel->path.endpoint = peer->endpoint; /* its session keeps to its own address */
+	else
 		tunnel->path =
 			(struct hp_path){ .remote = peer->server, .endpoint = peer->endpoint };
 	return PACER_OK;

@@ -133,7 +133,7 @@ class Greeter(ExitStack):
             return
         call = self._call_of(letter.tunnel, server.key)
         if letter.kind == LetterKind.CALL:
-            self._leave_old_port(call, self._tenant.as_called(server).peer)
+            self._leave_old_port(letter.tunnel, call, self._tenant.as_called(server).peer)
             result = self._library.hs_desk_call(byref(self._desk), byref(call.party))
         else:
             result = self._library.hs_desk_read_answer(byref(self._desk), byref(call.party))
@@ -157,10 +157,10 @@ class Greeter(ExitStack):
         self._calls[tunnel] = call = _Call(credentials, party)
         return call
 
-    def _leave_old_port(self, call: _Call, server: Address) -> None:
+    def _leave_old_port(self, tunnel: int, call: _Call, server: Address) -> None:
         """A port that came along to a new network would name us there."""
         source = _source_towards(server) or call.source
         if call.source and source != call.source:
             with suppress(PacerError):
-                self._tenant.change_port(server)
+                self._tenant.call_from_new_port({tunnel})
         call.source = source

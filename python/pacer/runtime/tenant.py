@@ -68,12 +68,6 @@ class Tenant:
         self._ports = Ports(self.control, config.listen)
         self.listen = self._ports.listen
 
-    def change_port(self, server: Address) -> None:
-        """Call the server, and others of its kind of address, from a new port."""
-        endpoint = self._endpoint_for(server)
-        address = next(at for at, number in self._endpoints.items() if number == endpoint)
-        self.control.call(abi.Op.BIND, abi.Bind(endpoint, address.pack()))
-
     def shape_index(self, name: str) -> int:
         return self._shapes[name]
 
@@ -106,12 +100,14 @@ class Tenant:
         return peer
 
     def call_at(self, server: Server, address: Address) -> None:
-        self._called[server.name, server.host] = address
-        self._set_peers(self.servers)
+        with self.lock:
+            self._called[server.name, server.host] = address
+            self._set_peers(self.servers)
 
     def call_from_new_port(self, tunnels: set[int]) -> None:
-        self._ports.renew(tunnels, self.servers.keys() - tunnels)
-        self._set_peers(self.servers)
+        with self.lock:
+            self._ports.renew(tunnels, self.servers.keys() - tunnels)
+            self._set_peers(self.servers)
 
     def check(self, config: Config) -> None:
         """Refuse what this engine can't become."""
