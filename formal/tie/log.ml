@@ -25,6 +25,7 @@ type epoch = {
   mutable rings : (int * ring) list; (* those that changed, by connection *)
   mutable room : int option; (* None if the engine slept *)
   mutable rest : int;
+  mutable renewed : bool; (* the session was replaced, which the model is not told *)
   mutable floor : int; (* of the slot that was last taken from a source *)
   mutable sent : (int * cell) list; (* each with that floor *)
   mutable released : (int * int) list; (* connection, mark *)
@@ -47,7 +48,7 @@ let side_of = function 0 -> Client | _ -> Server
 let kinds = Exchanges.[| None; Some Request; Some Reply; Some Continuation; Some Late; Some Close |]
 
 let idle side time =
-  { side; time; inputs = []; rings = []; room = None; rest = 0; floor = 0;
+  { side; time; inputs = []; rings = []; room = None; rest = 0; renewed = false; floor = 0;
     sent = []; released = [] }
 
 let line () =
@@ -86,6 +87,7 @@ let add e = function
   | "batch", [ room; rest ] ->
       e.room <- Some room;
       e.rest <- rest
+  | "renewed", _ -> e.renewed <- true
   | "floor", [ floor ] -> e.floor <- floor
   | "control", _ -> e.room <- Option.map pred e.room
   | "cell", [ slot; kind; flow; part; cells; more; present; id; upto; fin ] ->

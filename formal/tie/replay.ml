@@ -34,6 +34,7 @@ let rings_of scenario =
 (* The model also runs the epochs that the engine slept through, and must do nothing in them. *)
 let each_epoch scenario visit =
   let run e =
+    count_if e.renewed "changes of session";
     try visit e
     with Differs what ->
       let side = if e.side = Client then "client" else "server" in

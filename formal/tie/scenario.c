@@ -200,6 +200,9 @@ void scenario_draw(struct scenario *scenario, uint64_t seed, bool harsh)
 	config->network.duplication = between(&draft, 0, 50000);
 	if (harsh && one_in(&draft, 2))
 		config->socket_buffer = 2048;
+	/* Only runs with long epochs last until a session is replaced. */
+	if (!harsh && draft.epoch >= 20 * SIM_MS && seed % 4 == 0)
+		sim_use_identities(config, draft.epoch / SIM_US, 1);
 	scenario->stalled = between(&draft, SIM_CLIENT, SIM_SERVER);
 	scenario->stall_from = epochs(&draft, 10, 80);
 	scenario->stall_until =

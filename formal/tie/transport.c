@@ -19,12 +19,13 @@
 #define SLOW_HANDSHAKE (5 * HP_SECOND)
 
 static struct hp_shaper *receiver;
-static bool opened;
+static bool opened, sealed;
 
 __typeof__(hp_open) __wrap_hp_open, __real_hp_open;
 __typeof__(hp_packet_take) __wrap_hp_packet_take, __real_hp_packet_take;
 __typeof__(hp_filler_part_acked) __wrap_hp_filler_part_acked, __real_hp_filler_part_acked;
 __typeof__(hp_batch_build) __wrap_hp_batch_build, __real_hp_batch_build;
+__typeof__(hp_reply_write) __wrap_hp_reply_write, __real_hp_reply_write;
 __typeof__(hp_source_step) __wrap_hp_source_step, __real_hp_source_step;
 __typeof__(hp_seal) __wrap_hp_seal, __real_hp_seal;
 
@@ -60,17 +61,36 @@ void __wrap_hp_filler_part_acked(struct hp_filler *filler, uint32_t flow, uint16
 	__real_hp_filler_part_acked(filler, flow, part);
 }
 
-void __wrap_hp_batch_build(struct hp_shaper *shaper)
+static void record_room(const struct hp_shaper *shaper, uint32_t envelopes)
 {
 	const struct hp_tunnel *tunnel = shaper->tunnels;
-	uint64_t budget = shaper->env.limits.cells_per_epoch - !!tunnel->greeting.list -
+	uint64_t budget = shaper->env.limits.cells_per_epoch - envelopes - !!tunnel->greeting.list -
 			  !!tunnel->acking.list;
 
 	if (hp_tunnel_silent(shaper, tunnel) || (!tunnel->up && shaper->env.now > SLOW_HANDSHAKE))
 		record_stop();
 	SAY("batch", hp_min(hp_transport_room(&tunnel->transport, &shaper->env), budget),
 	    hp_probe_timeout(&tunnel->transport) + tunnel->terms.up_ns);
+}
+
+void __wrap_hp_batch_build(struct hp_shaper *shaper)
+{
+	sealed = false;
+	record_room(shaper, 0);
 	__real_hp_batch_build(shaper);
+}
+
+/* The model knows nothing of sessions. It is told only of the room that a greeting takes. */
+bool __wrap_hp_reply_write(struct hp_shaper *shaper, struct hp_path *path, uint8_t *packet)
+{
+	uint64_t renewals = shaper->env.counters.renewals;
+	bool written = __real_hp_reply_write(shaper, path, packet);
+
+	if (written && !sealed)
+		record_room(shaper, shaper->batch_count + 1);
+	if (shaper->env.counters.renewals > renewals)
+		SAY("renewed", renewals);
+	return written;
 }
 
 void __wrap_hp_source_step(struct hp_shaper *shaper, struct hp_source *source, uint64_t floor)
@@ -85,6 +105,7 @@ uint64_t __wrap_hp_seal(struct hp_env *env, struct hp_session *session, uint8_t 
 	const uint8_t *frame = cell + HP_BODY;
 	struct hp_header header;
 
+	sealed = true;
 	hp_wire_read_header(cell, &header);
 	if (header.kind >= HP_COVER)
 		SAY("cell", header.slot, header.kind - HP_COVER, header.flow, header.part,

@@ -48,10 +48,17 @@ static bool receive(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t
 	return true;
 }
 
+static void serve_mailbox(struct sim_node *node)
+{
+	if (node->sim->config.greeter)
+		node->sim->config.greeter->serve(node);
+}
+
 static bool prepare(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t epoch)
 {
 	struct sim_node *node = node_of(driver);
 
+	serve_mailbox(node);
 	node->batch_count = hp_prepare(tenant->engine, epoch, node->batch, node->buffer);
 	return node->batch_count;
 }
@@ -68,6 +75,7 @@ static void finish(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t 
 {
 	if (hp_finish(tenant->engine, epoch))
 		gp_service(node_of(driver)->gpace);
+	serve_mailbox(node_of(driver));
 }
 
 static const struct hp_driver_ops ops = {

@@ -4,9 +4,10 @@ hypace_sim = declare_dependency(
   link_with: [
     static_library(
       'hypace-sim',
-      ['apps.c', 'host.c', 'network.c', 'sim.c', gpace_core_sources, openssl_cipher_sources],
+      ['apps.c', 'greeter.c', 'host.c', 'network.c', 'sim.c', gpace_core_sources, openssl_cipher_sources],
       c_args: '-D_GNU_SOURCE',
-      include_directories: [abi_include, hypace_core_include, hypace_linux_include, gpace_core_include],
+      include_directories: [abi_include, hypace_core_include, hypace_linux_include, gpace_core_include, handshake_include],
+      link_whole: handshake,
       dependencies: libcrypto,
     ),
     hypace_core,

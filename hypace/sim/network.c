@@ -79,6 +79,14 @@ void sim_send(struct sim_node *node, const struct hp_packet *packet)
 	};
 	unsigned int i;
 
+	if (sim->config.greeter) {
+		if (!greeting && hp_get32(packet->data) != node->spi) {
+			node->spi = hp_get32(packet->data);
+			node->first_iv = seen.number;
+		}
+		seen.number = greeting ? 0 : seen.number - node->first_iv + 1;
+		seen.tunnel = 0;
+	}
 	sim->trace = sim_grow(sim->trace, sim->trace_length, sizeof(seen));
 	sim->trace[sim->trace_length++] = seen;
 	if (sim->config.network.meddle)

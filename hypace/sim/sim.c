@@ -123,6 +123,8 @@ static enum pacer_result configure(struct sim *sim, enum sim_side side)
 	enum pacer_result result = side == SIM_SERVER ? sim_reload(sim) : PACER_OK;
 	uint32_t i;
 
+	if (sim->config.greeter)
+		return sim->config.greeter->start(&sim->nodes[side]) ?: result;
 	for (i = 0; i < sim->config.limits[SIM_CLIENT].tunnels && !result; i++) {
 		struct pacer_command command = { .op = PACER_OP_PEER, .peer = sim->config.peer };
 
@@ -142,7 +144,7 @@ static bool boot(struct sim_node *node)
 	struct hp_host host = {
 		.cipher = config->cipher,
 		.epoch_ns = config->epoch_ns[node->side],
-		.origin_ns = SIM_SECOND,
+		.origin_ns = 1000000000 * SIM_SECOND - node->clock_behind,
 		.export_key = config->export_key,
 		.context = config->context,
 	};
@@ -176,6 +178,8 @@ static void halt(struct sim_node *node)
 
 	if (!node->engine)
 		return;
+	if (config->greeter)
+		config->greeter->stop(node);
 	gp_destroy(node->gpace);
 	hp_destroy(node->engine);
 	munmap(node->memory, hp_size(limits, config->cipher));

@@ -26,11 +26,11 @@ enum sim_side {
 /* A packet as an observer sees it. */
 struct sim_packet {
 	uint64_t time;	 /* the boundary at which it left */
-	uint64_t number; /* the IV; 0 for a greeting */
+	uint64_t number; /* the IV, or with identities how far it has risen; 0 for a greeting */
 	uint32_t length;
 	uint16_t port; /* of the destination */
 	uint8_t from;
-	uint8_t tunnel; /* the low bits of its index */
+	uint8_t tunnel; /* the low bits of its index, which identities hide */
 };
 
 /* What the network does with a packet. */
@@ -53,6 +53,15 @@ struct sim_network {
 		       uint64_t index, struct sim_fate *fate);
 };
 
+struct sim_node;
+
+/* greeter.c's. Only a program that asks for identities needs the handshake library. */
+struct sim_greeter_ops {
+	enum pacer_result (*start)(struct sim_node *node);
+	void (*serve)(struct sim_node *node);
+	void (*stop)(struct sim_node *node);
+};
+
 struct sim_config {
 	struct pacer_limits limits[2]; /* the client has as many tunnels as it has room for */
 	uint64_t epoch_ns[2];
@@ -66,6 +75,11 @@ struct sim_config {
 	const struct hp_cipher *cipher;
 	void (*export_key)(void *context, uint32_t spi, const uint8_t *key);
 	void *context; /* the caller's own */
+
+	/* From sim_use_identities(). */
+	const struct sim_greeter_ops *greeter;
+	struct pacer_gate gate;
+	uint32_t renew_ms;
 };
 
 /* An application runs its steps in order. A reset of its socket fails its reads, not its script. */
@@ -122,11 +136,15 @@ struct sim_node {
 	void *region;
 	struct pacer_address address; /* change it to play a NAT */
 	uint64_t stalled_until;	      /* the engine's host does not run before this */
+	uint64_t busy_until;	      /* the tenant replies to no letter before this */
+	uint64_t clock_behind;	      /* takes effect at a restart */
 	struct pacer_event *events;   /* GPace's log */
 	size_t event_count;
 
 	enum sim_side side;
 	void *memory;
+	struct sim_greeter *greeter;
+	uint64_t spi, first_iv; /* of the session of identities that it last sent under */
 	struct hp_driver driver;
 	struct hp_tenant tenant;
 	unsigned int batch_count;
@@ -149,6 +167,9 @@ struct sim {
 /* Small limits, 1 ms epochs, a clean 2 ms network, and the stock exchanges. Change what you need.
  */
 struct sim_config sim_defaults(void);
+
+/* In place of shared keys. */
+void sim_use_identities(struct sim_config *config, uint32_t delay_us, uint32_t renew_ms);
 
 /* Returns NULL, having said why on stderr, if the engine refuses the configuration. */
 struct sim *sim_create(const struct sim_config *config);

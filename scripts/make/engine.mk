@@ -1,6 +1,6 @@
 .PHONY: check-engine test-engine engine-test
 
-ENGINE_SLOW := secrets_do_not or nor_with_any or changes_the_trace or cover_shows or chaos or lying_peer \
+ENGINE_SLOW := secrets_do_not or nor_across or are_replaced or flood or goes_back or links_two or nor_with_any or changes_the_trace or cover_shows or chaos or lying_peer \
 	or lossy_path
 
 engine-test: build

@@ -124,3 +124,65 @@ TEST(a_command_returns_no_key_and_a_key_has_one_tunnel)
 	}
 	sim_destroy(sim);
 }
+
+TEST(an_outage_may_swallow_generations_of_keys)
+{
+	for (current_seed = 8; current_seed <= 10; current_seed++) {
+		struct sim_config config = cover(20000, 20000, 0);
+		struct sim *sim;
+
+		config.limits[SIM_CLIENT].cells_per_epoch = 128;
+		config.limits[SIM_SERVER].cells_per_epoch = 128;
+		config.limits[SIM_CLIENT].in_flight = config.limits[SIM_SERVER].in_flight = 16384;
+		config.network.latency = 30 * MS;
+		config.peer.rekey_log2 = current_seed;
+		sim = start(&config);
+		sim_connect(sim, 0, STEPS(WRITE(1), READ_ALL, CLOSE),
+			    STEPS(READ(1), UNTIL(2 * SECOND), WRITE(100000), CLOSE));
+		sim_run(sim, 1500 * MS);
+		sim->config.network.loss = 1000000;
+		sim_run(sim, sim->now + 200 * MS);
+		sim->config.network.loss = 0;
+		CHECK(sim_finish(sim, 3 * SECOND));
+		check_whole(sim->connections[0]);
+		sim_destroy(sim);
+	}
+}
+
+static uint8_t hellos[8][PACER_CELL_STOCK];
+static size_t hello_count;
+
+static void keep_hellos(struct sim *sim, const struct sim_packet *packet, const uint8_t *bytes,
+			uint64_t index, struct sim_fate *fate)
+{
+	if (packet->from == SIM_CLIENT && !packet->number && hello_count < 8)
+		memcpy(hellos[hello_count++], bytes, packet->length);
+}
+
+TEST(a_clock_that_goes_back_locks_nobody_out_and_lets_no_replay_in)
+{
+	struct sim_config config = exchanges();
+	struct sim *sim;
+	uint64_t sent;
+
+	config.network.meddle = keep_hellos;
+	sim = start(&config);
+	for (current_seed = 1; current_seed <= 1000; current_seed++) {
+		sim_run(sim, sim->now + 10 * SECOND);
+		EQUAL(PUBLIC(sim, SIM_SERVER, handshakes), current_seed);
+		if (current_seed == 8) {
+			sim->config.network.loss = 1000000;
+			sim_run(sim, sim->now + 40 * SECOND);
+			sent = sim->nodes[SIM_SERVER].sent;
+			for (size_t i = 0; i < 8; i++)
+				sim_inject(sim, SIM_SERVER, sim->now, hellos[i], sizeof(hellos[i]));
+			sim_run(sim, sim->now + SECOND);
+			EQUAL(sim->nodes[SIM_SERVER].sent, sent);
+			sim->config.network.loss = 0;
+		}
+		sim->nodes[SIM_CLIENT].clock_behind += 3600 * SECOND;
+		CHECK(sim_restart(sim, SIM_CLIENT));
+		sim_run(sim, sim->now + 10 * SECOND);
+	}
+	sim_destroy(sim);
+}

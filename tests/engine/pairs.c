@@ -23,6 +23,8 @@ struct scenario {
 	struct sim *sim;
 };
 
+static bool identities;
+
 static void add(struct script *script, enum sim_op op, uint64_t value)
 {
 	CHECK(script->count < STEPS_MAX - 1);
@@ -111,6 +113,10 @@ static void draw_config(struct scenario *s)
 		config->network.loss = draw(open, 0, 80000);
 		config->network.duplication = draw(open, 0, 50000);
 	}
+	if (identities) {
+		sim_use_identities(config, 1000 * draw(open, 1, 20), 1);
+		config->gate.flags = draw(open, 0, 1) * PACER_GATE_COOKIES;
+	}
 }
 
 /* A closed loop: each side acts only on what the other did. Returns what is left of a reaction. */
@@ -167,13 +173,16 @@ static uint64_t draw_flow(struct scenario *s, struct script *client, struct scri
  */
 static void set_up(struct scenario *s, uint64_t open, uint64_t secret, bool cheat)
 {
-	uint64_t reaction = 0;
+	uint64_t reaction = 0, begin = 0;
 	int count;
 
 	*s = (struct scenario){ .open = open, .secret = secret, .cheat = cheat };
 	draw_config(s);
 	s->sim = start(&s->config);
 	count = draw(&s->open, 1, CONNECTIONS);
+	/* So that flows run when the first session is replaced. */
+	if (identities)
+		begin = draw(&s->open, 700, 800) * MS;
 	for (int i = 0; i < count; i++) {
 		struct script *scripts = s->scripts[i];
 		bool beside = i == CONNECTIONS - 1;
@@ -184,7 +193,7 @@ static void set_up(struct scenario *s, uint64_t open, uint64_t secret, bool chea
 			think(s, &scripts[SIM_CLIENT], &reaction);
 			add(&scripts[SIM_CLIENT], SIM_CONNECT, i + 1);
 		}
-		sim_connect(s->sim, beside || !i ? 0 : HP_NEVER, scripts[SIM_CLIENT].steps,
+		sim_connect(s->sim, beside || !i ? begin : HP_NEVER, scripts[SIM_CLIENT].steps,
 			    scripts[SIM_SERVER].steps);
 	}
 }
@@ -238,6 +247,25 @@ TEST(secrets_do_not_change_the_trace)
 		set_up(&b, current_seed, 2 * current_seed + 1, false);
 		check_pair(&a, &b);
 	}
+}
+
+/* How long each tenant takes over a handshake is one more secret. */
+TEST(nor_across_a_change_of_session)
+{
+	struct scenario a, b;
+	int changed = 0;
+
+	identities = true;
+	for (current_seed = 1; current_seed <= 300; current_seed++) {
+		set_up(&a, current_seed, 2 * current_seed, false);
+		set_up(&b, current_seed, 2 * current_seed + 1, false);
+		sim_run(a.sim, 700 * MS);
+		changed -= PUBLIC(a.sim, SIM_SERVER, renewals);
+		sim_finish(a.sim, 100 * SECOND);
+		changed += PUBLIC(a.sim, SIM_SERVER, renewals);
+		check_pair(&a, &b);
+	}
+	CHECK(changed > 150);
 }
 
 static void drop_one(struct sim *sim, const struct sim_packet *packet, const uint8_t *bytes,
@@ -301,7 +329,10 @@ TEST(cover_shows_nothing)
 
 		config.network =
 			(struct sim_network){ current_seed, 3 * MS, 2 * MS, 30000, 10000, NULL };
+		if (current_seed % 2)
+			sim_use_identities(&config, 10000, 1);
 		idle = start(&config);
+		config.seed++;
 		busy = start(&config);
 		for (uint64_t i = draw(&secret, 1, 20); i; i--)
 			sim_connect(busy, draw(&secret, 0, 500 * MS), client, server);

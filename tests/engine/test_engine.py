@@ -75,11 +75,29 @@ LEAKS = {
         """,
     ),
 }
+# The same for identities, each with the test that must find it.
+IDENTITY_LEAKS = {
+    "an answer leaves when it is ready": (
+        "shaper/replies.c",
+        "hp_letters_due(shaper) <= shaper->env.now",
+        """
+        (hp_letters_due(shaper) <= shaper->env.now ||
+         hp_door_reply(shaper->filler, post->collected, &post->reply))
+        """,
+        "nor_across_a_change_of_session",
+    ),
+    "packet numbers run on in the clear": (
+        "session/keys.c",
+        "return mask;",
+        "return 0;",
+        "no_clear_bit_links_two_sessions",
+    ),
+}
 
 
-@pytest.mark.parametrize("leak", LEAKS)
+@pytest.mark.parametrize("leak", LEAKS | IDENTITY_LEAKS)
 def test_a_planted_leak_is_found(leak, tmp_path):
-    name, honest, leaky = LEAKS[leak]
+    name, honest, leaky, *test = (LEAKS | IDENTITY_LEAKS)[leak]
     source = (CORE / name).read_text()
     assert source.count(honest) == 1, "the engine has changed: plant the leak again"
     (tmp_path / "leaky.c").write_text(source.replace(honest, leaky))
@@ -87,10 +105,11 @@ def test_a_planted_leak_is_found(leak, tmp_path):
     # The planted file's symbols come first, so the library's copy of it is never linked.
     subprocess.run(
         ["cc", "-O2", f"-I{ROOT}/include", f"-I{(CORE / name).parent}", tmp_path / "leaky.c"]
-        + [objects / "check.c.o", objects / "pairs.c.o", BUILD / "hypace/sim/libhypace-sim.a"]
+        + [objects / f"{each}.c.o" for each in ("check", "identities", "pairs")]
+        + [BUILD / "hypace/sim/libhypace-sim.a"]
         + [BUILD / "hypace/core/libhypace.a", "-lcrypto", "-o", tmp_path / "leaky"],
         check=True,
     )
-    result = run(tmp_path / "leaky", "secrets_do_not_change_the_trace")
+    result = run(tmp_path / "leaky", *test or ["secrets_do_not_change_the_trace"])
     assert result.returncode == 1
     assert "LEAK" in result.stderr

@@ -14,6 +14,7 @@ MUST_HAPPEN = [
     *(f"{kind} slots" for kind in ["constant cover", "burst", "repeated"]),
     *(f"epochs with {what}" for what in ["a slot held back", "a part held back", "an idle server"]),
     "releases",
+    "changes of session",
 ]
 
 BUGS = {

@@ -216,5 +216,5 @@ void hp_batch_build(struct hp_shaper *shaper)
 	send_overhead(shaper, budget);
 	send_challenges(shaper, budget);
 	shaper->env.counters.hellos_turned_away += shaper->post.challenge_count;
-	shaper->post.challenge_count = shaper->post.collected_now = 0;
+	shaper->post.challenged = shaper->post.challenge_count = shaper->post.collected_now = 0;
 }

@@ -52,6 +52,21 @@ static bool needs_cookie(struct hp_shaper *shaper, size_t length)
 	       length < shaper->env.limits.cell;
 }
 
+/* Past an epoch's share, each has the same chance, wherever in the epoch it came. */
+static bool challenge(struct hp_post *post, uint64_t ticket, const struct hp_path *path)
+{
+	uint32_t place = post->challenged++;
+	bool has_room = place < HP_CHALLENGES;
+
+	if (has_room)
+		post->challenge_count++;
+	else
+		place = ((ticket + place) * post->tickets.multiplier >> 32) % post->challenged;
+	if (place < HP_CHALLENGES)
+		post->challenges[place] = (struct hp_challenge){ ticket, *path };
+	return has_room;
+}
+
 static bool admit(struct hp_shaper *shaper, const struct hp_path *path, const uint8_t *hello,
 		  size_t length)
 {
@@ -66,13 +81,8 @@ static bool admit(struct hp_shaper *shaper, const struct hp_path *path, const ui
 	};
 
 	if (needs_cookie(shaper, length) &&
-	    !hp_cookie_check(env, post->cookie_key, &path->remote, hello + HP_ENVELOPE_COOKIE)) {
-		if (post->challenge_count == HP_CHALLENGES)
-			return false;
-		post->challenges[post->challenge_count++] =
-			(struct hp_challenge){ errand.ticket, *path };
-		return true;
-	}
+	    !hp_cookie_check(env, post->cookie_key, &path->remote, hello + HP_ENVELOPE_COOKIE))
+		return challenge(post, errand.ticket, path);
 	/* The rest of the mailbox is for our own calls. */
 	if (*waiting == PER_NETWORK ||
 	    post->posted - post->collected >= env->limits.letters - env->limits.letters / 8)

@@ -56,8 +56,8 @@ struct hp_post {
 
 	/* A server's defences. */
 	uint64_t counting_since, wary_until;
-	uint32_t hellos; /* since then */
-	uint32_t challenge_count;
+	uint32_t hellos;		      /* since then */
+	uint32_t challenged, challenge_count; /* in this epoch, and of those still to send */
 	struct hp_challenge challenges[HP_CHALLENGES];
 	uint8_t cookie_key[PACER_KEY_BYTES];
 	uint8_t waiting[1 << HP_NETWORKS_LOG2]; /* hellos in the mailbox, by a hash of their network
