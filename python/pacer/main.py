@@ -23,7 +23,9 @@ COMMANDS = {
     "up": "run the peers, listeners and backends of a configuration file",
     "status": "show running tunnels, their cost and their departures",
     "reload": "make running tunnels read their schedules and keys again",
-    "invite": "make a new client's key and configuration",
+    "invite": "make new clients' keys and configurations",
+    "clients": "list a server's clients",
+    "revoke": "take away clients' access, and end their tunnels",
     "calibrate": "measure the guard and the batch that this machine can keep under load",
     "doctor": "check this machine and a path, and say what to change",
     # Schedules

@@ -1,6 +1,7 @@
 .PHONY: identity-tools test-identity test-ml-kem
 
 identity-tools: build
+	@$(APT) iproute2 procps tshark util-linux
 	@$(PIP) 'noiseprotocol==0.3.*' cryptography
 
 test-identity: identity-tools

@@ -2,23 +2,19 @@
 
 import argparse
 import shlex
-import shutil
-import socket
-from contextlib import ExitStack
+from collections import Counter
 from pathlib import Path
 
-import tomlkit
-
 from .. import abi, config
-from ..base import address, textfile, tomlfile
-from ..base.errors import EXIT_DONE, InputError, of_file
+from ..base import address
+from ..base.errors import EXIT_DONE, InputError
 from ..base.units import argument
-from ..config import keys
+from ..config import Config, invitations, keys, roster, settings
+from ..config.identities import Host, Mix
+from ..config.invitations import Invitations
 from ..config.schedule import parse_cell
-
-STOCK_CONFIG = Path("pacer.toml")
-STOCK_PORT = 4500
-LOCAL_PORT, PROXY = 9000, "127.0.0.1:1080"
+from ..config.settings import Handshake
+from ..runtime.users import STOCK_CONFIG
 
 
 def _parse_peer(text: str) -> tuple[str, int]:
@@ -27,119 +23,119 @@ def _parse_peer(text: str) -> tuple[str, int]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", type=argument(config.parse_peer_name), metavar="NAME")
+    parser.add_argument("name", type=argument(roster.parse_name), nargs="*", metavar="NAME")
+    parser.add_argument("--names", type=Path, metavar="FILE", help="more names, one a line")
+    parser.add_argument(
+        "--expires",
+        type=argument(roster.parse_expiry),
+        metavar="WHEN",
+        help="a date, as in 2027-01-31, or a time from now, as in 30d (default: never)",
+    )
     parser.add_argument(
         "--peer",
         type=argument(_parse_peer),
         metavar="HOST[:PORT]",
-        help="where the client finds the server (default: its address or name, and its port)",
+        help="where clients find the server (default: its address or name, and its port)",
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
         "--config",
         type=Path,
         metavar="FILE",
-        help="add the client to this server's configuration (default: pacer.toml, if it is here)",
+        help="add them to this server's configuration (default: pacer.toml, if it is here)",
     )
     where.add_argument(
-        "--keys",
+        "--allow",
+        type=Path,
+        metavar="FILE_OR_FOLDER",
+        help="add them to this, for `pacer serve --allow`",
+    )
+    where.add_argument(
+        "--keys", type=Path, metavar="DIR", help="add shared keys here, for `pacer serve --key DIR`"
+    )
+    parser.add_argument(
+        "--server-key", type=Path, metavar="FILE", help="the server's public key, with --allow"
+    )
+    parser.add_argument("--group", help="which [allow.NAME], if the configuration has several")
+    parser.add_argument("--shape", help="for a shared key: which shape, if there are several")
+    parser.add_argument(
+        "--cell", type=argument(parse_cell), metavar="BYTES", help="the server's, if not the stock"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
         type=Path,
         metavar="DIR",
-        help="add it to this folder, for `pacer serve --key DIR`",
+        help="the folder to hand over (default: NAME), or for several names, where theirs go",
     )
-    parser.add_argument("--shape", help="which of the configuration's shapes, if it has several")
-    parser.add_argument(
-        "--cell", type=argument(parse_cell), metavar="BYTES", help="the server's, with --keys"
-    )
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="DIR", help="the folder to hand over (default: NAME)"
-    )
+    settings.add_flags(parser, Handshake, "handshake, with --allow")
 
 
-def _peer(given: tuple[str, int] | None, server: config.Config | None) -> str:
-    listen = server.listen if server else ()
-    if not given and listen and not listen[0].ip.is_unspecified:
-        return str(listen[0])
-    host, port = given or (socket.gethostname(), 0)
-    likely = [at for at in listen if str(at.ip) == host] + list(listen)
-    return address.join(host, port or next((at.port for at in likely if at.port), STOCK_PORT))
+def _folders(args: argparse.Namespace) -> dict[str, Path]:
+    names = args.name + (invitations.read_names(args.names) if args.names else [])
+    if not names:
+        raise InputError("invite needs a name; add one, or --names with a file of them")
+    if twice := [name for name, count in Counter(map(str.lower, names)).items() if count > 1]:
+        raise InputError(f"{twice[0]} is named twice; give each client a name of its own")
+    if len(names) == 1 and not args.names:
+        return {names[0]: args.output or Path(names[0])}
+    return {name: (args.output or Path()) / name for name in names}
 
 
-def _client_text(args: argparse.Namespace, peer: str, server: config.Config | None) -> str:
-    document = tomlkit.document()
-    document.add(tomlkit.comment("Start the tunnel with: pacer up pacer.toml"))
-    document["format"] = config.FORMAT
-    cell = server.cell if server else args.cell or abi.CELL_STOCK
-    if cell != abi.CELL_STOCK:
-        document["engine"] = {"cell": cell}
-    site = tomlkit.table()
-    site.update(peer=peer, key=f"{args.name}.key")
-    for number in server.services if server else [0]:
-        site.add(tomlkit.key(["local", str(number)]), f"127.0.0.1:{LOCAL_PORT + number}")
-    if server and any(service.names for service in server.services.values()):
-        site["proxy"] = tomlkit.string(PROXY).comment("for a browser")
-    else:
-        site.add(tomlkit.comment(f'proxy = "{PROXY}"  # for a browser'))
-    document["server"] = {"site": site}
-    return tomlkit.dumps(document)
+def _to_group(args: argparse.Namespace, invited: Invitations, host: Host, path: Path) -> Path:
+    groups = {group.name.lower(): group for group in host.groups if group.sources}
+    group = groups.get((args.group or "").lower())
+    if args.shape or not (group or (len(groups) == 1 and not args.group)):
+        cure = f"add --group, with one of {', '.join(groups)}; the group sets the shape"
+        raise InputError(f"{path}: {cure if groups else 'it lists nobody; add keys to an [allow]'}")
+    group = group or next(iter(groups.values()))
+    sources = [*group.sources, *(each for other in groups.values() for each in other.sources)]
+    invited.with_identities(sources, host.identity.public, args.expires, host.mix, group.services)
+    return sources[0]
 
 
-def _entry(args: argparse.Namespace, path: Path, server: config.Config) -> str:
+def _to_clients(args: argparse.Namespace, invited: Invitations, server: Config, path: Path) -> None:
     if not server.listen:
         raise InputError(f"{path}: it has no listen, so no client can call; name a server's file")
-    if args.name.lower().replace("-", "_") in tomlfile.read_toml(path).table("client"):
-        raise InputError(f"{path}: it has a client {args.name} already; choose another name")
     shape = (args.shape or "").lower() or (len(server.shapes) == 1 and next(iter(server.shapes)))
     if not shape or shape not in server.shapes:
         raise InputError(f"{path}: add --shape, with one of {', '.join(server.shapes)}")
-    entry = {"key": f"keys/{args.name}.key", "shape": shape}
-    return "\n" + tomlkit.dumps({"client": {args.name: entry}})
+    invited.with_shared_keys(path.parent / "keys", path, shape)
 
 
-def _add_entry(path: Path, entry: str) -> None:
-    """Replace the file only with one that loads. A link to it stays a link."""
-    draft = path.with_name(f".{path.name}.invite")
-    try:
-        textfile.write_text(draft, textfile.read_text(path).rstrip("\n") + "\n" + entry, 0o600)
-        config.load(draft)
-        shutil.copymode(path, draft)
-        shutil.move(draft, path.resolve())
-    finally:
-        draft.unlink(missing_ok=True)
+def _enrol(args: argparse.Namespace, invited: Invitations, path: Path | None) -> str:
+    """Return what is left to do."""
+    server, done = invited.server, "A running server needs no reload."
+    if args.allow:
+        if not args.server_key:
+            raise InputError("--allow needs --server-key, which is the server's `pacer pubkey`")
+        server_key = keys.load(args.server_key, keys.PUBLIC)
+        mix = Mix.load(settings.from_flags(args, Handshake))
+        invited.with_identities([args.allow], server_key, args.expires, mix, [0])
+        return f"Added to {args.allow}. {done}"
+    settings.refuse_flags(args, "--allow", "server_key", Handshake)
+    if path and server and server.host:
+        return f"Added to {_to_group(args, invited, server.host, path)}. {done}"
+    settings.refuse_flags(args, "a server that has an identity", "expires", "group")
+    if path and server:
+        _to_clients(args, invited, server, path)
+    else:
+        invited.with_shared_keys(args.keys, None, "")
+    if path or args.keys:
+        return f"Added to {path or args.keys}. Run `pacer reload` to let them in."
+    files = (shlex.quote(str(at / f"{name}.key")) for name, at in invited.folders.items())
+    return f"To let them in, give `pacer serve` --key {' --key '.join(files)}"
 
 
 def run(args: argparse.Namespace) -> int:
-    path = args.config or (STOCK_CONFIG if not args.keys and STOCK_CONFIG.exists() else None)
+    stock = STOCK_CONFIG if not (args.keys or args.allow) and STOCK_CONFIG.exists() else None
+    folders, path = _folders(args), args.config or stock
     server = config.load(path) if path else None
-    entry = _entry(args, path, server) if path and server else ""
-    folder = args.output or Path(args.name)
-    key_folder = path.parent / "keys" if path else args.keys
-    key, peer = keys.generate(), _peer(args.peer, server)
-
-    files = {
-        folder / f"{args.name}.key": key,
-        folder / "pacer.toml": _client_text(args, peer, server),
-    }
-    if key_folder:
-        files[key_folder / f"{args.name}.key"] = key
-    try:
-        for file in files:
-            if file.exists():
-                raise InputError(f"{file}: it exists already; choose another name, or remove it")
-        with ExitStack() as undo:
-            for file, text in files.items():
-                file.parent.mkdir(0o700, parents=True, exist_ok=True)
-                textfile.write_text(file, text, 0o600)
-                undo.callback(file.unlink)
-            if path:
-                _add_entry(path, entry)
-            undo.pop_all()
-    except OSError as error:
-        raise of_file(error, f"{error.filename}: can't write there: {error.strerror}") from None
-
-    print(f"Give the folder {folder} to {args.name}, by a private way. It calls {peer}.")
-    if key_folder:
-        print(f"Added {args.name} to {path or key_folder}. Run `pacer reload` to let it in.")
-    else:
-        print(f"To let it in, give `pacer serve` --key {shlex.quote(str(next(iter(files))))}")
+    cell = server.cell if server else args.cell or abi.CELL_STOCK
+    invited = Invitations(folders, invitations.peer_of(args.peer, server), cell, server)
+    rest = _enrol(args, invited, path)
+    name, folder = next(iter(folders.items()))
+    others = f", and the other {len(folders) - 1:,} theirs" if len(folders) > 1 else ""
+    print(f"Give {name} the folder {folder}{others}, by a private way. It calls {invited.peer}.")
+    print(rest)
     return EXIT_DONE

@@ -4,8 +4,11 @@ No message quotes a file, since it may hold a secret.
 """
 
 import base64
+import os
 import re
 import secrets
+import socket
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,7 +17,7 @@ from typing import NamedTuple
 from .. import abi
 from ..abi import handshake
 from ..base import textfile
-from ..base.errors import InputError
+from ..base.errors import InputError, NotYet
 
 MAX_BYTES = 1 << 16
 
@@ -81,9 +84,22 @@ def _read_pipe(path: Path) -> str:
     return textfile.read_text(path, MAX_BYTES)
 
 
+def _read_socket(path: Path) -> str:
+    """As a key centre's node serves a secret: to whoever connects, while it has a lease."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(2)
+        connection.connect(str(path))
+        with connection.makefile("rb") as stream:
+            if data := stream.read(MAX_BYTES):
+                return textfile.decode(data)
+    raise NotYet(f"{path}: no key comes from this socket; see `pacer status`")
+
+
 def load(path: Path, kind: Kind = SHARED) -> bytes:
-    text = _read_pipe(path) if path.is_fifo() else textfile.read_text(path, MAX_BYTES)
-    return parse(text, path, kind)
+    if os.path.exists(path) and path.is_fifo():
+        return parse(_read_pipe(path), path, kind)
+    leased = path.is_socket() if os.path.exists(path) else path.suffix == ".secret"
+    return parse(_read_socket(path) if leased else textfile.read_text(path, MAX_BYTES), path, kind)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _UNITS = {"s": 1, "min": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,62}")
 _WORD = re.compile(r"[^\s,;\"]+")
 _EXPIRY = re.compile(r"(?:expires=|(?=\d{4}-\d\d-\d\d))(.*)", re.IGNORECASE)
-_NAME_RULE = "use up to 63 letters, digits and _ . @ -"
+NAME_RULE = "use up to 63 letters, digits and _ . @ -"
 
 
 class Member(NamedTuple):
@@ -48,7 +48,7 @@ class Member(NamedTuple):
 
 def parse_name(text: str) -> str:
     if not _NAME.fullmatch(text):
-        raise ValueError(f"{text!r} can't name a peer; {_NAME_RULE}")
+        raise ValueError(f"{text!r} can't name a peer; {NAME_RULE}")
     return text
 
 
@@ -93,7 +93,7 @@ def _parse_line(line: str, path: str) -> Member | None:
         else:
             names.append(word)
     if names[1:] or (names and not _NAME.fullmatch(names[0])):
-        raise ValueError(f"a key may be followed by one name and expires=DATE; {_NAME_RULE}")
+        raise ValueError(f"a key may be followed by one name and expires=DATE; {NAME_RULE}")
     if not names:
         stem, suffix = os.path.splitext(os.path.basename(path))
         stem = re.sub(r"^[^A-Za-z0-9]|[^A-Za-z0-9_.@-]", "x", stem)[:54]
@@ -187,6 +187,9 @@ class Roster:
         self._stamps, self._files, self.members = stamps, files, members
         return self
 
+    def names(self) -> Iterator[str]:
+        return (each.name for _, members in self._files.values() for each in members.values())
+
     def remove(self, names: Iterable[str]) -> list[Member]:
         """Take these people's keys out of the files that were read, and return them."""
         doomed, removed = {name.lower() for name in names}, list[Member]()
@@ -224,7 +227,9 @@ def _rewrite(path: Path, text: str) -> None:
 
 
 def add(source: Path, members: Sequence[Member]) -> None:
-    """To a file, or as NAME.pub to a folder."""
+    """To a file, or as NAME.pub to a folder. A new one is a folder if it has no suffix."""
+    if not source.exists() and not source.suffix:
+        source.mkdir()
     added: dict[Path, list[str]] = {}
     is_folder = source.is_dir()
     for member in members:

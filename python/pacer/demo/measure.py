@@ -68,21 +68,22 @@ def _fetch(port: int, path: str, page: bytes) -> float:
 class Tunnel:
     def __init__(self, stack: ExitStack, backend: int, shape: Schedule) -> None:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="pacer-demo-")))
-        key, schedules = folder / "client.key", folder / "site.toml"
-        textfile.write_text(key, keys.generate(), 0o600)
+        identity, schedules = keys.Identity.new(), folder / "site.toml"
+        private, public = folder / "server.key", folder / "server.pub"
+        textfile.write_text(private, keys.text_of(identity.secret, keys.PRIVATE), 0o600)
+        textfile.write_text(public, keys.text_of(identity.public, keys.PUBLIC))
         schedule.dump(shape, schedules)
 
         def start(line: str, *more: object) -> Instance:
-            words = [*line.split(), *more, "--key", key]
+            words = [*line.split(), *more]
             return stack.enter_context(Instance(words, folder / f"{words[0]}.log"))
 
-        server = start(
-            f"serve --listen 127.0.0.1:0 --to 127.0.0.1:{backend} --schedules", schedules
-        )
+        serving = f"serve --listen 127.0.0.1:0 --to 127.0.0.1:{backend} --allow-anyone"
+        server = start(serving, "--identity", private, "--schedules", schedules)
         self.relay = stack.enter_context(Relay(address.split(server.status()["listen"][0])[1]))
-        peer = f"127.0.0.1:{self.relay.port}"
-        # A keep-alive would add a cell to whichever visit it fell in.
-        self.client = start(f"connect --peer {peer} --local 127.0.0.1:0 --keepalive 20s")
+        # A keep-alive or a new session would add a cell to whichever visit it fell in.
+        calling = f"connect --peer 127.0.0.1:{self.relay.port} --local 127.0.0.1:0"
+        self.client = start(f"{calling} --keepalive 20s --renew 5min", "--server-key", public)
         self.client.wait_until_up()
         self.port = address.split(self.client.status()["tunnels"][0]["local"]["0"])[1]
         self.ends = server, self.client

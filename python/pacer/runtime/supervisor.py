@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import abi
@@ -18,7 +19,7 @@ from ..base.errors import EXIT_DONE, NotYet, PacerError
 from ..base.log import Throttle, say, show_times
 from ..config import Config, keys
 from ..config.shape import Exchanges
-from . import engine, instances
+from . import engine, instances, keynode
 from .directory import Directory
 from .finder import Finder
 from .greeter import Greeter
@@ -93,6 +94,7 @@ class Supervisor:
         )
         self._monitor = Monitor(self._tenant, command)
         self._finder = Finder(self._tenant, self._monitor)
+        self._leases: dict[Path, keynode.Lease] = {}
         self._greeter = None
         if attachment.limits.letters:
             self._greeter = stack.enter_context(Greeter(self._tenant))
@@ -134,6 +136,9 @@ class Supervisor:
 
     def _apply(self, config: Config) -> None:
         proxies = {}
+        # A key from the key centre is ours only while its node goes on serving it.
+        leased = filter(keynode.is_secret, config.secret_files)
+        leases = {path: self._leases.get(path) or keynode.Lease(path) for path in leased}
         with ExitStack() as undo:
             for server in config.servers:
                 if not server.proxy:
@@ -147,6 +152,7 @@ class Supervisor:
                 proxies[server.name] = proxy
             (self._greeter or self._tenant).apply(config)
             undo.pop_all()
+        self._leases = leases
         self._keep_proxies(proxies)
         for tunnel, server in self._tenant.servers.items():
             if server.name in proxies:
@@ -215,6 +221,8 @@ class Supervisor:
                 self._finder.poll()
                 if self._greeter:
                     self._greeter.check()
+                if sum(lease.refresh() for lease in self._leases.values()):
+                    instances.reloaded(self._reload)
                 cell = self._monitor.refused_cell()
                 if follows_server and cell and cell <= abi.CELL_MAX:
                     return cell
