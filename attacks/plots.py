@@ -116,6 +116,8 @@ def defences(rows: list[dict[str, Any]]) -> bytes:
                 marks += axes.plot(row[key], row["accuracy"], shape, **style)
             marks.append(axes.axhline(rows[0]["chance"], color="grey", lw=0.8, ls="--"))
             axes.set(xlabel=name, ylim=(0, 1.03))
+        both[1].set_xscale("symlog", linthresh=0.1)
+        both[1].xaxis.set_major_formatter("{x:g}")
         both[0].set(ylabel="top-1 accuracy of the best attack")
         for axis in both[0].xaxis, both[0].yaxis:
             axis.set_major_formatter(PercentFormatter(1, 0))

@@ -17,6 +17,7 @@ from .omissions import Omission
 from .trace import Dataset
 
 FORMAT = 1
+COLUMNS = ["Defence", "Setting", "Bandwidth", "Delay", "Departures", "Top-1", "Chance", "Verdict"]
 LONGEST_TRACE = 1800  # seconds
 CAVEAT = (
     "All of this is simulated. Pacer's rows run its real engine in virtual time, on a network that"
@@ -63,8 +64,7 @@ def measure(
 
 
 def table(rows: list[Row]) -> summary.Table:
-    heading = ["Defence", "Setting", "Bandwidth", "Delay", "Departures", "Top-1", "By", "Chance"]
-    lines = [[*heading, *["Bits"] * bool(rows[0]["leakage"]), "Verdict"]]
+    lines = [[*COLUMNS, "Best model", *["Bits"] * bool(rows[0]["leakage"])]]
     for row in rows:
         leakage = row["leakage"]
         lines.append(
@@ -75,10 +75,10 @@ def table(rows: list[Row]) -> summary.Table:
                 f"{row['median_delay_s']:+.3f} s",
                 f"{row['departures']:,}",
                 summary.percent(row["accuracy"]),
-                row["model"] or "-",
                 summary.percent(row["chance"]),
-                *([f"{leakage['bits']:.2f} to {leakage['bits_at_most']:.2f}"] if leakage else []),
                 row["verdict"],
+                row["model"] or "-",
+                *([f"{leakage['bits']:.2f} to {leakage['bits_at_most']:.2f}"] if leakage else []),
             ]
         )
     return lines
