@@ -26,7 +26,13 @@ Inductive kind := Request | Reply | Continuation | Late | Close.
 (* Slots count down within a part, so the last is 1. *)
 Record header := { h_flow : N; h_part : N; h_slot : N; h_cells : N; h_kind : kind; h_more : bool }.
 
-Record part := { p_kind : kind; p_start : N; p_cells : N; p_gap : N }.
+Record part := {
+  p_kind : kind;
+  p_start : N;
+  p_cells : N;
+  p_gap : N;
+  p_class : option (N * N) (* the exchange, and the class that it was sized for *)
+}.
 
 Record sender := {
   next : option part;
@@ -44,7 +50,6 @@ Inductive alarm := Off | Decide (t : N) | LookLate (t : N).
 Record progress := {
   exchange : N;
   anchor : N;
-  class_cells : N;
   answering : bool; (* server: from a request's arrival to its reply's last slot *)
   turned : bool; (* the next release anchors a reply (server), or ends the exchange (client) *)
   watched : bool; (* looked at on the grid (client), or at each idle step (server) *)
@@ -54,10 +59,10 @@ Record progress := {
 Record flow := { tx : sender; rx : receiver; go : progress }.
 
 Definition new_flow := {|
-  tx := {| next := None; running := Build_part Request 0 0 0; src := Build_source 0 0 0;
+  tx := {| next := None; running := Build_part Request 0 0 0 None; src := Build_source 0 0 0;
            begun := 0; acked := 0; sent := fun _ _ => None |};
   rx := {| seen := fun _ _ => None; arrived := 0; released := 0; closing := false |};
-  go := Build_progress 0 0 0 false false false Off
+  go := Build_progress 0 0 false false false Off
 |}.
 
 Record clock := { grid_due : N; releasing : bool; idle_due : N }.
@@ -75,7 +80,7 @@ Definition with_ticks t k := Build_tunnel (net t) k (opened t) (flows t).
 
 (* Each carries the time, since what an application has done depends on it. *)
 Inductive handoff :=
-| Fill (now : N) (s : side) (f part slot : N)
+| Fill (now : N) (s : side) (f part slot : N) (k : kind) (class : option (N * N))
 | Take (s : side) (f part slot : N)
 | Hold (s : side) (f part : N)
 | Hand (now : N) (s : side) (f : N).
@@ -84,6 +89,7 @@ Inductive question :=
 | Class (now f exchange : N)
 | New (now f : N)
 | Pending (now : N) (s : side) (f : N)
+| Overdue (now f parts : N)
 | Finished (f : N).
 
 (*
@@ -120,9 +126,9 @@ Definition after_slot floor h o :=
     (put2 (sent o) (h_part h) (h_slot h) (Some h)).
 
 Definition look_by watched timer g :=
-  Build_progress (exchange g) (anchor g) (class_cells g) (answering g) (turned g) watched timer.
+  Build_progress (exchange g) (anchor g) (answering g) (turned g) watched timer.
 
-Definition closing_part now := Build_part Close now 1 0.
+Definition closing_part now := Build_part Close now 1 0 None.
 
 (* A part is whole when every slot of it has arrived, dummies too. Gives its last header. *)
 Definition whole r :=
@@ -141,9 +147,10 @@ Section Shaper.
   Definition request x :=
     let g := go x in
     let k := timing_of c (exchange g + 1) in
-    Build_flow (queue (Build_part Request (time t) (request_cells k) (gap (default k))) (tx x))
+    Build_flow (queue (Build_part Request (time t) (request_cells k) (gap (default k)) None)
+                  (tx x))
       (rx x)
-      (Build_progress (exchange g + 1) (anchor g) (class_cells g) (answering g) (turned g) false
+      (Build_progress (exchange g + 1) (anchor g) (answering g) (turned g) false
          (timer g)).
 
   (* At each doubling of the time since the anchor, and then with the tunnel's idle steps. *)
@@ -151,6 +158,13 @@ Section Shaper.
     let step := N.max (time t - anchor g) 1 in
     if step <? idle_step c then look_by (watched g) (LookLate (time t + step)) g
     else look_by true (timer g) g.
+
+  (* Reads the class, for a part that begins as long after `decided` as a reply does. *)
+  Definition answer_with kind decided f k (go_on : part -> program) : program :=
+    Ask (Class (time t) f k) (fun id =>
+    let class := class_of c k id in
+    go_on (Build_part kind (decided + (delay class - decide (timing_of c k))) (cells class)
+             (gap class) (Some (k, id)))).
 
   Definition on_timer f : program :=
     let x := at_end t Server f in
@@ -160,17 +174,14 @@ Section Shaper.
     | Off => Done t
     | Decide when =>
         if time t <? when then Done t else
-        Ask (Class (time t) f (exchange g)) (fun id =>
-        let k := class_of c (exchange g) id in
-        finish (queue (Build_part Reply (anchor g + delay k) (cells k) (gap k)) (tx x))
-          (Build_progress (exchange g) (anchor g) (cells k) (answering g) (turned g) (watched g)
-             Off))
+        answer_with Reply when f (exchange g) (fun p =>
+        finish (queue p (tx x)) (look_by (watched g) Off g))
     | LookLate when =>
         if time t <? when then Done t else
         let g := look_by (watched g) Off g in
         Check (Pending (time t) Server f) (fun pending =>
-        let late := Build_part Late (time t) (class_cells g) (spacing (src (tx x))) in
-        if pending then finish (queue late (tx x)) g else finish (tx x) (look_later g))
+        if pending then answer_with Late (time t) f (exchange g) (fun p => finish (queue p (tx x)) g)
+        else finish (tx x) (look_later g))
     end.
 
   Definition looking s :=
@@ -190,7 +201,10 @@ Section Shaper.
     | Server =>
         let k := default (usual c) in
         Check (Pending (time t) s f) (fun pending =>
-        if pending then run (Build_part Late (time t) (cells k) (gap k)) else Done t)
+        if negb pending then Done t else
+        Check (Overdue (time t) f (begun (tx x))) (fun late =>
+        if late then answer_with Late (time t) f (exchange (go x)) run
+        else run (Build_part Late (time t) (cells k) (gap k) None)))
     end.
 
   Definition on_open : program :=
@@ -225,20 +239,23 @@ Section Shaper.
       Done (with_net (with_flow t s f x) (emit_slot s (Fresh h) (net t))) in
     let continue o :=
       let cells := N.min (2 * p_cells p) (max_part c) in
-      queue (Build_part Continuation (due (src o)) cells (p_gap p)) o in
+      queue (Build_part Continuation (due (src o)) cells (p_gap p) (p_class p)) o in
     if negb (is_due (src o) (time t) && (0 <? room (net t) s)) then Done t else
-    Tell (Fill (time t) s f (begun o - 1) (left (src o))) (
+    Tell (Fill (time t) s f (begun o - 1) (left (src o)) (p_kind p) (p_class p)) (
     let g := go x in
     if 1 <? left (src o) then send false id g else
     let answered :=
       match p_kind p, timer g with Reply, Off => negb (turned g) | _, _ => false end in
-    let g := Build_progress (exchange g) (anchor g) (class_cells g) (answering g && negb answered)
+    let g := Build_progress (exchange g) (anchor g) (answering g && negb answered)
                (turned g) (watched g) (timer g) in
     if answering g || closing (rx x) || match p_kind p with Close => true | _ => false end
     then send false id g else
     Check (Pending (time t) s f) (fun pending =>
-    if pending then send (negb (serves s)) continue g
-    else send false id (if serves s then look_later g else g))).
+    if negb pending then send false id (if serves s then look_later g else g) else
+    if negb (serves s) then send true continue g else
+    Check (Overdue (time t) f (begun o)) (fun late =>
+    if late then answer_with Late (time t) f (exchange g) (fun p => send false (queue p) g)
+    else send false continue g))).
 
   Definition on_arrival s f part slot : program :=
     let x := at_end t s f in
@@ -256,7 +273,7 @@ Section Shaper.
     let r := rx x in
     let g := go x in
     let turn k answering turned watched timer :=
-      Build_progress k (anchor g) (class_cells g) answering turned watched timer in
+      Build_progress k (anchor g) answering turned watched timer in
     match (if closing r then None else whole r) with
     | None => Done t
     | Some {| h_kind := Close |} =>
@@ -283,7 +300,7 @@ Section Shaper.
     let x := at_end t s f in
     let r := rx x in
     let g := go x in
-    let turn anchor := Build_progress (exchange g) anchor (class_cells g) (answering g) false in
+    let turn anchor := Build_progress (exchange g) anchor (answering g) false in
     if negb (holds s f && (serves s || releasing (ticks t))) then Done t else
     Tell (Hand (time t) s f) (Done (with_flow t s f (Build_flow (tx x)
       (Build_receiver (seen r) (arrived r) (arrived r) (closing r))

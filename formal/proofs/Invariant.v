@@ -71,7 +71,8 @@ Section Invariant.
     messages_fit c P upto -> invariant (start c up1 up2) [].
   Proof.
     intro Fit. pose proof (starts_empty _ _ _ Fit) as Z. constructor; [..|discriminate]; intros s f.
-    - constructor; unfold in_ring; cbn; rewrite ?Z; try discriminate; try split; intros; lia.
+    - constructor; unfold in_ring; cbn; rewrite ?Z; try discriminate; try split; try easy;
+        intros; lia.
     - constructor; unfold has_had; cbn; rewrite ?Z; try discriminate; try lia.
       repeat split; [lia|easy].
     - destruct s; unfold role, client_turns, server_turns; cbn; repeat split; try easy; lia.

@@ -9,7 +9,7 @@ Definition foretold P t q :=
   | New _ f => N.b2n (ready P t f 1)
   | Pending _ Client f =>
       let g := go (at_end t Client f) in N.b2n (watched g && ready P t f (exchange g + 1))
-  | Pending _ Server _ => 0
+  | Pending _ Server _ | Overdue _ _ _ => 0
   | Finished f => N.b2n (closes P f && (exchange (go (at_end t Client f)) =? exchanges P f))
   end.
 
@@ -131,10 +131,14 @@ Section Steps.
       apply idle in Idle as (Next & Q & Left). fold o in Next, Q, Left. rewrite <- Q in *. split.
       { apply Rule; [lia|]. do 2 eexists. split; [exact In|]. cbn. lia. }
       cbn. update.
-      + apply sending_queue; [apply Sends|exact Left|]. rewrite K in *.
-        unfold carries, kind_of. cbn.
+      + apply sending_queue; [apply Sends|exact Left| |].
+        2: { intros ? ? [= <- <-] ? ? ? E. apply Rule; [lia|]. do 2 eexists.
+             split; [apply E, In|]. cbn. lia. }
+        rewrite K in *. unfold carries, kind_of. cbn.
         rewrite (proj2 (N.ltb_lt _ _) Less). repeat split; [apply Valid|lia|now apply Fit|].
-        apply (reply_is_in_ring Rule); auto. now apply Sends.
+        pose proof (reply_is_in_ring Rule t (history_of z) f _ _ Less In) as W.
+        eapply in_ring_later; [apply W; now apply Sends|apply N.le_refl| |apply extends_refl].
+        unfold reply_class. lia.
       + split; [|discriminate]. generalize (proj1 (Roles Server f)).
         unfold server_turns, deciding, looks_late, queued, finished. fold o. cbn. rewrite Ti, Next.
         destruct (closing _); lia.
@@ -187,7 +191,8 @@ Section Steps.
     assert (Less : exchange (go (at_end t Client f)) < exchanges P f) by (unfold ready in R; lia).
     eapply invariant_update with (1 := I) (2 := F); auto using incl_refl; try apply Receives;
       try apply N.le_refl.
-    - apply sending_queue; [apply Sends|exact Left|]. rewrite B, Q. unfold carries, kind_of. cbn.
+    - apply sending_queue; [apply Sends|exact Left| |discriminate].
+      rewrite B, Q. unfold carries, kind_of. cbn.
       rewrite (proj2 (N.ltb_lt _ _) Less).
       repeat split; [apply (proj2 Valid _ 0)|lia|now apply (fits_class _ _ _ Fit Client)|exact W].
     - destruct (Roles Client f) as (Turns & _ & Early). unfold role. rewrite K.
@@ -283,7 +288,8 @@ Section Steps.
     { unfold queued, finished. rewrite Next. lia. }
     assert (Cue : releases t s f + (if serves s then 0 else 1) <= begun o).
     { revert Q. subst o x. numbers f. destruct s; cbn; lia. }
-    pose proof (sending_slot _ _ _ _ _ _ (p_cells (running o)) floor (Sends s f) Due
+    pose proof (sending_slot _ _ _ _ _ _ (p_cells (running o)) floor
+                  (sized (p_kind (running o)) (p_class (running o))) (Sends s f) Due
                   (nothing_more Fit Rule t _ Had s f _ Cue)) as S. fold x o in S. cbn zeta in S.
     set (z' := tell _ _ z). set (hd := Build_header _ _ _ _ _ false) in S.
     set (o' := after_slot _ hd o) in S.
@@ -295,7 +301,7 @@ Section Steps.
         (with_net (with_flow t s f (Build_flow o' (rx x) g)) (emit_slot s (Fresh hd) (net t))) z').
     { intros g R. update; [exact S|apply F'|exact R]. }
     assert (Same : forall b, role c P upto t s f
-      (Build_flow o' (rx x) (Build_progress (exchange (go x)) (anchor (go x)) (class_cells (go x)) b
+      (Build_flow o' (rx x) (Build_progress (exchange (go x)) (anchor (go x)) b
                                (turned (go x)) (watched (go x)) (timer (go x))))
       (inc (stream_at z s f))).
     { intro b. generalize (Roles s f). fold x. destruct s; [easy|]. intros [Turns Alarm].

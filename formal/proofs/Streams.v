@@ -21,6 +21,11 @@ Lemma fill_last payload filled goal :
   2 <= goal -> filled <= goal <= reach payload 1 filled -> fill payload filled goal = goal.
 Proof. unfold fill, connected. intros. rewrite (proj2 (N.leb_le _ _)); lia. Qed.
 
+Lemma fill_padded payload filled goal :
+  2 <= goal -> filled <= goal -> fill payload filled goal < connected filled + 2 * payload ->
+  fill payload filled goal = goal.
+Proof. unfold fill, connected. destruct (_ <=? _); lia. Qed.
+
 Section Streams.
   Context {c : schedule} {P : plan} {upto : sizes} {T : tenants}.
   Hypothesis Fit : messages_fit c P upto.
@@ -52,6 +57,14 @@ Section Streams.
     upto s f (k + 1) <= reach (payload c) (p_cells p) (upto s f k) /\
     in_ring s f now h (k + 1) (p_start p).
 
+  (* From now on, the server indicates the class that the part was sized for. *)
+  Definition steady f now h p := forall k id, p_class p = Some (k, id) ->
+    forall now' h', now <= now' -> extends h h' -> indicated T f k now' h' = id.
+
+  Lemma steady_later f now h p now' h' :
+    steady f now h p -> now <= now' -> extends h h' -> steady f now' h' p.
+  Proof. intros H ? E ? ? ? ? ? ? E'. apply H; auto; [lia|]. intros ? ? ? ?. now apply E', E. Qed.
+
   Definition plain s f p h := h_kind h = kind_of s f p /\ h_more h = false.
 
   Record sending s f now h (o : sender) (x : outgoing) : Prop := {
@@ -64,7 +77,9 @@ Section Streams.
     headers_sent : forall p i hd,
       sent o p i = Some hd -> plain s f p hd /\ (i = 1 -> p < finished o);
     frames_within : forall p i, frames x p i <= upto s f (p + 1);
-    last_frames : forall p, p < finished o -> frames x p 1 = upto s f (p + 1)
+    last_frames : forall p, p < finished o -> frames x p 1 = upto s f (p + 1);
+    classes_hold : steady f now h (running o) /\ forall p, next o = Some p -> steady f now h p;
+    when_sealed : sealed x <= begun o /\ (0 < begun o -> sealed x = begun o -> filled x = upto s f (begun o))
   }.
 
   (* What an application has been given, when k parts have been released. *)
@@ -85,13 +100,14 @@ Section Streams.
   Lemma sending_later s f now h o x now' h' :
     sending s f now h o x -> now <= now' -> extends h h' -> sending s f now' h' o x.
   Proof.
-    intros [Q R I S W L] Hn E.
+    intros [Q R I S W L [C1 C2] Se] Hn E.
     assert (K : forall k t, in_ring s f now h k t -> in_ring s f now' h' k t).
     { intros. eapply in_ring_later; eauto. lia. }
     constructor; auto.
     - intros p Hp. destruct (Q p Hp) as (? & ? & ? & ? & ? & ?). unfold carries. auto 7.
     - intro Hl. destruct (R Hl) as (? & ? & ? & ? & ?). auto 6.
     - intro Hl. destruct (I Hl). auto.
+    - eauto using steady_later.
   Qed.
 
   Lemma receiving_later s f parts parts' r y :
@@ -103,14 +119,17 @@ Section Streams.
 
   Lemma sending_queue s f now h o x p :
     sending s f now h o x -> left (src o) = 0 -> carries s f now h (begun o) p ->
-    sending s f now h (queue p o) x.
-  Proof. intros [] ? ?. constructor; auto. now intros ? [= <-]. Qed.
+    steady f now h p -> sending s f now h (queue p o) x.
+  Proof.
+    intros [? ? ? ? ? ? []] ? ? ?. constructor; auto; [|split; [assumption|]]; now intros ? [= <-].
+  Qed.
 
   Lemma sending_close s f now h o x :
     sending s f now h o x -> left (src o) = 0 -> begun o = exchanges P f -> 0 < begun o ->
     sending s f now h (queue (closing_part now) o) x.
   Proof.
-    intros S Hl Hb ?. apply sending_queue; auto. destruct (when_idle _ _ _ _ _ _ S Hl) as [_ W].
+    intros S Hl Hb ?. apply sending_queue; auto; [|discriminate].
+    destruct (when_idle _ _ _ _ _ _ S Hl) as [_ W].
     unfold carries, kind_of, in_ring. rewrite (then_stops _ _ _ Fit), <- Hb, N.ltb_irrefl by lia.
     unfold reach, connected. cbn [closing_part p_kind p_cells p_start].
     repeat split; try lia. intros. apply W; auto. lia.
@@ -120,21 +139,27 @@ Section Streams.
     sending s f now h o x -> next o = Some p ->
     sending s f now h (begin p o) x /\ finished (begin p o) = finished o.
   Proof.
-    intros [Q R I S W L] Hp. destruct (Q p Hp) as (Hl & K & C & N & F & In), (I Hl) as [Fi _].
+    intros [Q R I S W L [_ Cl] Se] Hp. destruct (Q p Hp) as (Hl & K & C & N & F & In), (I Hl) as [Fi _].
     assert (E : finished (begin p o) = finished o) by (unfold finished; cbn; lia).
-    split; [|exact E]. constructor; rewrite ?E; auto; cbn; try discriminate; [|lia].
+    split; [|exact E]. constructor; rewrite ?E; auto; cbn; try discriminate;
+      [|lia|split; [now apply Cl|discriminate]|lia].
     intros _. rewrite N.add_sub, Fi. repeat split; auto; try lia; [|apply Fit].
     rewrite (connects _ _ _ Fit s f N). apply upto_le. lia.
   Qed.
 
-  Lemma sending_slot s f now h o x cells floor :
+  Lemma sending_slot s f now h o x cells floor b :
     sending s f now h o x -> is_due (src o) now = true ->
     written T s f now h <= upto s f (begun o) ->
     let hd := Build_header f (begun o - 1) (left (src o)) cells (p_kind (running o)) false in
     sending s f now h (after_slot floor hd o)
-      (fill_slot (payload c) (written T s f now h) (begun o - 1) (left (src o)) x).
+      (fill_slot (payload c) (written T s f now h) (misclassed T f now h (p_class (running o))) b
+         (begun o - 1) (left (src o)) x).
   Proof.
-    intros [Q R I S W L] Due Le. unfold is_due in Due. destruct R as (B & Two & K & F & In); [lia|].
+    intros [Q R I S W L Cl Se] Due Le. unfold is_due in Due.
+    destruct R as (B & Two & K & F & In); [lia|].
+    replace (misclassed _ _ _ _ _) with false.
+    2: { unfold misclassed. destruct (p_class _) as [[k id]|] eqn:E; [|reflexivity].
+         rewrite (proj1 Cl k id E) by (apply N.le_refl || apply extends_refl). lia. }
     replace (written T s f now h) with (upto s f (begun o))
       by (apply N.le_antisymm; [apply In; [lia|lia|apply extends_refl]|exact Le]).
     pose proof (fill_below (payload c) (left (src o)) (filled x) (upto s f (begun o))) as Below.
@@ -142,7 +167,9 @@ Section Streams.
                                        upto s f (begun o)).
     { intro E. rewrite E in F. now apply fill_last. }
     assert (Back : begun o - 1 + 1 = begun o) by lia.
-    constructor; unfold finished in *; cbn; unfold put2.
+    unfold fill_slot. replace (_ && more_bytes _ _) with false by (unfold more_bytes, connected; lia).
+    pose proof (fill_padded (payload c) (filled x) (upto s f (begun o))) as Padded.
+    constructor; unfold finished in *; cbn -[N.mul]; unfold put2.
     - intros p Hp. apply Q in Hp. lia.
     - intro. repeat split; auto; try (apply Below; auto; lia).
       eapply in_ring_later; eauto using extends_refl; lia.
@@ -154,6 +181,9 @@ Section Streams.
       replace (p + 1) with (begun o) by lia. lia.
     - intros p Hp. destruct (_ && _) eqn:E in |- *; [|apply L; lia].
       replace (p + 1) with (begun o) by lia. lia.
+    - exact Cl.
+    - pose proof (fill_last (payload c) (filled x) (upto s f (begun o))) as Full.
+      unfold reach, connected in *. destruct (_ || _) eqn:E in |- *; lia.
   Qed.
 
   Lemma receiving_take s f now h o x r y p i hd :
@@ -162,7 +192,7 @@ Section Streams.
       (Build_receiver (put2 (seen r) p i (Some hd)) (arrived r) (released r) (closing r))
       (take p (frames x p i) y).
   Proof.
-    intros [_ _ _ S W L] [Se G C H V] E. apply S in E as [Pl La].
+    intros [_ _ _ S W L _ _] [Se G C H V] E. apply S in E as [Pl La].
     constructor; auto; cbn; unfold put2, put; intro p'; specialize (W p i); pose proof (G p);
       destruct (N.eqb_spec p' p) as [->|]; cbn [andb]; auto; [|lia].
     intro hd'. destruct (N.eqb_spec 1 i) as [<-|].
@@ -205,4 +235,5 @@ Arguments sending : clear implicits.
 Arguments receiving : clear implicits.
 Arguments in_ring : clear implicits.
 Arguments has_had : clear implicits.
+Arguments steady : clear implicits.
 Arguments carries : clear implicits.

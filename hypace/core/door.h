@@ -3,8 +3,8 @@
  * The one door from secret to public. Nothing else that the shaper calls in the filler returns
  * a value, or writes to anything but the inside of a cell.
  *
- * An indicator's class and three bits pass: new, pending and done. So does the tenant's step of a
- * handshake. The shaper reads each only at an instant that it fixed beforehand, which is named
+ * An indicator's class and four bits pass: new, pending, late and done. So does the tenant's step
+ * of a handshake. The shaper reads each only at an instant that it fixed beforehand, which is named
  * here.
  */
 #ifndef HP_DOOR_H
@@ -12,7 +12,7 @@
 
 #include "handoff.h"
 
-/* At `decide`: the class of the running exchange, or 0. */
+/* At `decide`, and before a late part: the class of the running exchange, or 0. */
 uint32_t hp_door_class(struct hp_filler *filler, uint32_t flow);
 
 /* At a client's grid point: a connection waits. */
@@ -23,6 +23,12 @@ bool hp_door_new(struct hp_filler *filler, uint32_t tunnel);
  * that have credit, a close, or credit that a blocked peer needs, wait to be sent.
  */
 bool hp_door_pending(struct hp_filler *filler, uint32_t flow);
+
+/*
+ * On a server, of a flow that is pending after a part's last slot or at an idle look: bytes wait
+ * because they missed their part, and not because they outgrew it.
+ */
+bool hp_door_late(struct hp_filler *filler, uint32_t flow);
 
 /*
  * At a client's grid point, and each second on a server: the tunnel's lowest watched flow, from

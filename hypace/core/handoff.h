@@ -54,8 +54,11 @@ void hp_filler_poll(struct hp_filler *filler);
 void hp_filler_open(struct hp_filler *filler, uint32_t tunnel, uint32_t flow, uint32_t id);
 void hp_filler_close(struct hp_filler *filler, uint32_t flow);
 void hp_filler_watch(struct hp_filler *filler, uint32_t flow, bool watched);
-/* Memory is reserved for a part that is about to run. */
-void hp_filler_reserve(struct hp_filler *filler, uint32_t flow, uint32_t cells);
+/*
+ * Memory is reserved for a part that is about to run. A server's part may have been sized for the
+ * class of an exchange, which `indicator` then gives as a ring would; else that is 0.
+ */
+void hp_filler_reserve(struct hp_filler *filler, uint32_t flow, uint32_t cells, uint64_t indicator);
 /* These two come in the order of the parts. `opens` is for a request, or on a client a reply. */
 void hp_filler_part_acked(struct hp_filler *filler, uint32_t flow, uint16_t part);
 void hp_filler_part_arrived(struct hp_filler *filler, uint32_t flow, uint16_t part, bool opens);

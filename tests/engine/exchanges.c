@@ -129,11 +129,49 @@ TEST(late_bytes_wait_for_a_doubling)
 	struct sim *sim = fetch(&config, GET, STEPS(READ(100), WAIT(30 * MS), WRITE(10), CLOSE));
 
 	/* The reply ended 13 ms after the anchor, so the server looks at 26 ms and at 52 ms. */
-	EQUAL(cells_between(sim, SIM_SERVER, SETTLED, ANCHOR + 52 * MS), 4);
-	EQUAL(cells_between(sim, SIM_SERVER, ANCHOR + 52 * MS, ANCHOR + 54 * MS), 4);
+	/* A late part begins as long after a look as a reply does after `decide`. */
+	EQUAL(cells_between(sim, SIM_SERVER, SETTLED, ANCHOR + 54 * MS), 4);
+	EQUAL(cells_between(sim, SIM_SERVER, ANCHOR + 54 * MS, ANCHOR + 56 * MS), 4);
 	EQUAL(SECRET(sim, SIM_SERVER, late_writes), 1);
 	check_whole(sim->connections[0]);
 	finish_clean(sim);
+}
+
+static struct sim *late_reply(uint64_t indicate_after, uint64_t write_after, uint64_t bytes)
+{
+	struct sim_config config = exchanges();
+	struct sim *sim = fetch(&config, GET,
+				STEPS(READ(100), WAIT(indicate_after), INDICATE(7),
+				      WAIT(write_after), WRITE(bytes), CLOSE));
+
+	check_whole(sim->connections[0]);
+	return sim;
+}
+
+/* The indicator or the bytes come before the reply part, during it, after it, and long after. */
+TEST(a_late_reply_shows_only_that_it_was_late)
+{
+	static const uint64_t delays[][2] = {
+		{ 11, 0 }, { 13, 0 }, { 20, 0 }, { 20, 10 },  { 2500, 0 },
+		{ 0, 16 }, { 0, 45 }, { 0, 80 }, { 0, 2500 },
+	};
+	static const uint64_t sizes[] = { 4 * PAYLOAD, 30 * PAYLOAD, 72 * PAYLOAD };
+
+	for (current_seed = 0; current_seed < sizeof(delays) / sizeof(*delays); current_seed++) {
+		const uint64_t *delay = delays[current_seed];
+		struct sim *tiny = late_reply(delay[0] * MS, delay[1] * MS, 1);
+
+		for (int i = 0; i < 3; i++) {
+			struct sim *sim = late_reply(delay[0] * MS, delay[1] * MS, sizes[i]);
+
+			if (!same_trace(tiny, sim))
+				fail(__FILE__, __LINE__, "LEAK: a late reply shows its size");
+			EQUAL(SECRET(sim, SIM_SERVER, overflows), 0);
+			EQUAL(SECRET(sim, SIM_SERVER, late_writes), 1);
+			sim_destroy(sim);
+		}
+		sim_destroy(tiny);
+	}
 }
 
 TEST(a_late_close_comes_within_a_second)

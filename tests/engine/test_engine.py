@@ -75,8 +75,20 @@ LEAKS = {
         """,
     ),
 }
-# The same for identities, each with the test that must find it.
-IDENTITY_LEAKS = {
+# More of them, each with the test that must find it.
+OTHER_LEAKS = {
+    "a late reply takes what is left of its part": (
+        "filler/fill.c",
+        "sized && stream->padded",
+        "0",
+        "a_late_reply_shows_only_that_it_was_late",
+    ),
+    "a late indicator is ignored": (
+        "filler/fill.c",
+        "|= misclassed(stream)",
+        "|= 0",
+        "a_late_reply_shows_only_that_it_was_late",
+    ),
     "an answer leaves when it is ready": (
         "shaper/replies.c",
         "hp_letters_due(shaper) <= shaper->env.now",
@@ -95,9 +107,9 @@ IDENTITY_LEAKS = {
 }
 
 
-@pytest.mark.parametrize("leak", LEAKS | IDENTITY_LEAKS)
+@pytest.mark.parametrize("leak", LEAKS | OTHER_LEAKS)
 def test_a_planted_leak_is_found(leak, tmp_path):
-    name, honest, leaky, *test = (LEAKS | IDENTITY_LEAKS)[leak]
+    name, honest, leaky, *test = (LEAKS | OTHER_LEAKS)[leak]
     source = (CORE / name).read_text()
     assert source.count(honest) == 1, "the engine has changed: plant the leak again"
     (tmp_path / "leaky.c").write_text(source.replace(honest, leaky))
@@ -105,7 +117,7 @@ def test_a_planted_leak_is_found(leak, tmp_path):
     # The planted file's symbols come first, so the library's copy of it is never linked.
     subprocess.run(
         ["cc", "-O2", f"-I{ROOT}/include", f"-I{(CORE / name).parent}", tmp_path / "leaky.c"]
-        + [objects / f"{each}.c.o" for each in ("check", "identities", "pairs")]
+        + [objects / f"{each}.c.o" for each in ("check", "exchanges", "identities", "pairs")]
         + [BUILD / "hypace/sim/libhypace-sim.a"]
         + [BUILD / "hypace/core/libhypace.a", "-lcrypto", "-o", tmp_path / "leaky"],
         check=True,

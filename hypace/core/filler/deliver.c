@@ -112,7 +112,6 @@ void hp_filler_part_arrived(struct hp_filler *filler, uint32_t flow, uint16_t pa
 			hp_count_lateness(filler, stream);
 		stream->exchange++;
 		stream->exchange_start = stream->held;
-		stream->class = 0;
 		stream->deciding = true;
 	}
 	stream->held = hp_max(stream->held, stream->got_by_part[part % HP_PARTS]);

@@ -9,7 +9,7 @@ uint32_t hp_door_class(struct hp_filler *filler, uint32_t flow)
 	if (!stream)
 		return 0;
 	stream->deciding = false;
-	return stream->class;
+	return stream->indicator >> 32 == stream->exchange ? stream->indicator : 0;
 }
 
 bool hp_door_new(struct hp_filler *filler, uint32_t tunnel)
@@ -20,6 +20,13 @@ bool hp_door_new(struct hp_filler *filler, uint32_t tunnel)
 bool hp_door_pending(struct hp_filler *filler, uint32_t flow)
 {
 	return filler->by_flow[flow] && hp_stream_pending(filler, filler->by_flow[flow]);
+}
+
+bool hp_door_late(struct hp_filler *filler, uint32_t flow)
+{
+	const struct hp_stream *stream = filler->by_flow[flow];
+
+	return stream && stream->sealed && hp_stream_sendable(stream);
 }
 
 bool hp_door_done(struct hp_filler *filler, uint32_t flow)

@@ -34,7 +34,8 @@ static void take_bytes(struct hp_filler *filler, struct hp_stream *stream, struc
 
 	frame->id = stream->id;
 	frame->offset = stream->sent;
-	frame->length = hp_min(hp_stream_sendable(stream), channel->terms.payload);
+	frame->length =
+		stream->sealed ? 0 : hp_min(hp_stream_sendable(stream), channel->terms.payload);
 	frame->flags = HP_PRESENT;
 	frame->service = stream->service;
 	stream->sent += frame->length;
@@ -89,25 +90,41 @@ void hp_count_lateness(struct hp_filler *filler, const struct hp_stream *stream)
 		filler->counters.late_closes++;
 }
 
+/* The class of the part's exchange was named after the part had been sized. */
+static bool misclassed(const struct hp_stream *stream)
+{
+	return stream->sized_for && stream->indicator >> 32 == stream->sized_for >> 32 &&
+	       stream->indicator != stream->sized_for && (uint32_t)stream->indicator;
+}
+
+/*
+ * If what is left of a part took a reply that has missed its start, or its class, a small reply
+ * would fit and a large one would not. So the part is sealed, and the whole class follows it.
+ */
 static void fill_part(struct hp_filler *filler, struct hp_stream *stream, struct hp_place place,
 		      struct hp_frame *frame)
 {
 	const struct hp_stream_terms *terms = &stream->channel->terms;
+	bool sized = stream->sized_for && place.flags & (HP_SLOT_CLASS | HP_SLOT_LATE);
 
 	if (place.flags & HP_SLOT_FIRST) {
-		stream->padded = false;
+		stream->padded = stream->sealed = false;
 		if (place.flags & HP_SLOT_LATE)
 			hp_count_lateness(filler, stream);
 		stream->broken |=
 			place.flags & HP_SLOT_LATE && terms->reset && hp_stream_sendable(stream);
 	}
+	stream->sealed |= misclassed(stream);
 	take_bytes(filler, stream, frame);
 	filler->counters.slow_writes += stream->padded && frame->length;
 	filler->counters.credit_stalls += !!(frame->flags & HP_BLOCKED);
 	stream->padded = frame->length < terms->payload;
+	stream->sealed |= sized && stream->padded;
 	if (place.flags & HP_SLOT_LAST) {
-		stream->overflowed = stream->head > stream->sent && !hp_stream_cut(stream);
-		filler->counters.overflows += stream->overflowed && place.flags & HP_SLOT_CLASS;
+		stream->overflowed =
+			stream->head > stream->sent && !hp_stream_cut(stream) && !stream->sealed;
+		filler->counters.overflows +=
+			stream->overflowed && (sized || place.flags & HP_SLOT_CLASS);
 		stream->broken |= stream->overflowed && terms->reset;
 		stream->sent_by_part[place.part % HP_PARTS] = stream->sent;
 		stream->reserved_end = 0;
@@ -160,12 +177,13 @@ void hp_filler_refill(struct hp_filler *filler, uint32_t tunnel, uint32_t slot, 
 		   body);
 }
 
-void hp_filler_reserve(struct hp_filler *filler, uint32_t flow, uint32_t cells)
+void hp_filler_reserve(struct hp_filler *filler, uint32_t flow, uint32_t cells, uint64_t indicator)
 {
 	struct hp_stream *stream = filler->by_flow[flow];
 
 	if (!stream)
 		return;
+	stream->sized_for = indicator;
 	stream->reserved_end = stream->sent + (uint64_t)cells * stream->channel->terms.payload;
 	hp_stream_touch(filler, stream);
 }

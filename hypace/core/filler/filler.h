@@ -66,7 +66,9 @@ struct hp_stream {
 	uint64_t sent, credit, reserved_end, sent_by_part[HP_PARTS];
 	struct hp_progress acked;
 	uint8_t ends_sent;
+	uint64_t sized_for; /* the indicator that the running part assumes, or 0 */
 	bool padded, overflowed;
+	bool sealed; /* that part takes no more bytes */
 
 	/* Receiving. Bytes and ends arrive, are held when their part is whole, and are released. */
 	struct hp_progress got;
@@ -78,7 +80,7 @@ struct hp_stream {
 
 	/* The latest exchange to arrive, and the latest to be released. */
 	uint64_t exchange_start, shown_start;
-	uint32_t exchange, shown_exchange, class;
+	uint32_t exchange, shown_exchange;
 	bool deciding;
 };
 

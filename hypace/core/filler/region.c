@@ -21,7 +21,6 @@ static void take_indicator(struct hp_filler *filler, struct hp_stream *stream, u
 		return;
 	stream->indicator = indicator;
 	if (stream->deciding && indicator >> 32 == stream->exchange) {
-		stream->class = indicator;
 		stream->deciding = false;
 		filler->counters.indicators++;
 	} else {

@@ -9,8 +9,9 @@
  *   grid point: release it
  *   grid point: done           <-> closing parts
  *
- * A part that ends with bytes pending is followed by a continuation. A server looks for late bytes
- * at each doubling of the time since the anchor, and from a second on, each second.
+ * A part that its bytes outgrew is followed by a continuation. A reply that was late is followed by
+ * a late part of its whole class, so that only its lateness shows. A server looks for late bytes at
+ * each doubling of the time since the anchor, and from a second on, each second.
  */
 #include "shaper.h"
 
@@ -46,8 +47,11 @@ static void queue(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind, 
 	hp_part_queue(shaper, flow, part);
 }
 
-static void count_exchange(struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+static void count_exchange(struct hp_shaper *shaper, struct hp_flow *flow)
 {
+	const struct hp_tunnel *tunnel = flow->source.tunnel;
+
+	flow->exchange++;
 	shaper->env.counters.exchanges++;
 	shaper->env.counters.learn_exchanges += !!(tunnel->terms.flags & PACER_SHAPE_LEARN);
 }
@@ -56,12 +60,11 @@ static void request(struct hp_shaper *shaper, struct hp_flow *flow)
 {
 	const struct hp_terms *terms = &flow->source.tunnel->terms;
 
-	count_exchange(shaper, flow->source.tunnel);
-	if (flow->used)
+	count_exchange(shaper, flow);
+	if (flow->exchange > 1)
 		queue(shaper, flow, HP_REQUEST, terms->usual_cells, terms->usual_spacing_ns);
 	else
 		queue(shaper, flow, HP_REQUEST, terms->first_cells, terms->first_spacing_ns);
-	flow->used = true;
 }
 
 /* Asks the watched flows, from one index to before another, while the epoch has work to spare. */
@@ -106,13 +109,45 @@ static void HP_INDIRECT grid_point(struct hp_shaper *shaper, struct hp_timer *ti
 	hp_append(&shaper->releasing, &tunnel->releasing);
 }
 
-static void send_late(struct hp_shaper *shaper, struct hp_flow *flow, uint32_t cells,
-		      uint32_t spacing_ns)
+static const struct pacer_timing *timing_of(const struct hp_shaper *shaper,
+					    const struct hp_flow *flow)
 {
-	shaper->env.counters.continuations++;
-	queue(shaper, flow, HP_LATE, cells, spacing_ns);
+	const struct pacer_shape *given = &shape_of(shaper, flow)->given;
+
+	return flow->exchange > 1 ? &given->usual : &given->first;
 }
 
+/* Reads the class, and queues a part of it that begins as long after `decided` as a reply does. */
+static void answer(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind, uint64_t decided)
+{
+	const struct pacer_timing *timing = timing_of(shaper, flow);
+	uint32_t id = hp_door_class(shaper->filler, hp_flow_index(shaper, flow));
+	const struct pacer_class *class =
+		hp_schedule_find(shaper->live, shape_of(shaper, flow), id);
+	uint64_t delay_us = class ? class->delay_us : timing->delay_us;
+	struct hp_part part = {
+		.start = decided + (delay_us - hp_min(delay_us, timing->decide_us)) * HP_US,
+		.indicator = (uint64_t)flow->exchange << 32 | id,
+		.cells = class ? class->cells : timing->cells,
+		.spacing_ns = class ? class->spacing_ns : timing->spacing_ns,
+		.lead_us = timing->delay_us - timing->decide_us,
+		.kind = kind,
+	};
+
+	shaper->env.counters.unknown_classes += id && !class && part.indicator != flow->indicator;
+	shaper->env.counters.continuations += kind == HP_LATE;
+	/* Where what does not fit is reset, nothing is kept for later. */
+	if (flow->source.tunnel->terms.flags & PACER_SHAPE_RESET)
+		part.indicator = 0;
+	hp_part_queue(shaper, flow, part);
+}
+
+static bool late(struct hp_shaper *shaper, const struct hp_flow *flow)
+{
+	return hp_door_late(shaper->filler, hp_flow_index(shaper, flow));
+}
+
+/* A close is not worth a whole class. */
 static void HP_INDIRECT look_at_idle_flows(struct hp_shaper *shaper, struct hp_timer *timer)
 {
 	struct hp_tunnel *tunnel = hp_container(timer, struct hp_tunnel, grid);
@@ -124,7 +159,12 @@ static void HP_INDIRECT look_at_idle_flows(struct hp_shaper *shaper, struct hp_t
 		const struct pacer_timing *usual = &shape_of(shaper, flow)->given.usual;
 
 		watch(shaper, flow, false);
-		send_late(shaper, flow, usual->cells, usual->spacing_ns);
+		if (late(shaper, flow)) {
+			answer(shaper, flow, HP_LATE, shaper->env.now);
+			continue;
+		}
+		shaper->env.counters.continuations++;
+		queue(shaper, flow, HP_LATE, usual->cells, usual->spacing_ns);
 	}
 	hp_timer_set(shaper, timer, shaper->env.now + IDLE_STEP, look_at_idle_flows);
 }
@@ -150,50 +190,32 @@ static void look_again_later(struct hp_shaper *shaper, struct hp_flow *flow)
 		watch(shaper, flow, true);
 }
 
-/* A reply that is merely late gets its whole class again, so only its lateness shows. */
 static void HP_INDIRECT look_for_late_bytes(struct hp_shaper *shaper, struct hp_timer *timer)
 {
 	struct hp_flow *flow = hp_container(timer, struct hp_flow, timer);
 
 	if (pending(shaper, flow))
-		send_late(shaper, flow, flow->class_cells, flow->source.spacing_ns);
+		answer(shaper, flow, HP_LATE, shaper->env.now);
 	else
 		look_again_later(shaper, flow);
 }
 
-static const struct pacer_timing *timing_of(const struct hp_shaper *shaper,
-					    const struct hp_flow *flow)
-{
-	const struct pacer_shape *given = &shape_of(shaper, flow)->given;
-
-	return flow->used ? &given->usual : &given->first;
-}
-
 static void HP_INDIRECT decide(struct hp_shaper *shaper, struct hp_timer *timer)
 {
-	struct hp_flow *flow = hp_container(timer, struct hp_flow, timer);
-	const struct pacer_timing *timing = timing_of(shaper, flow);
-	uint32_t id = hp_door_class(shaper->filler, hp_flow_index(shaper, flow));
-	const struct pacer_class *class =
-		hp_schedule_find(shaper->live, shape_of(shaper, flow), id);
-	struct hp_part reply = {
-		.start = flow->anchor + (class ? class->delay_us : timing->delay_us) * HP_US,
-		.cells = class ? class->cells : timing->cells,
-		.spacing_ns = class ? class->spacing_ns : timing->spacing_ns,
-		.lead_us = timing->delay_us - timing->decide_us,
-		.kind = HP_REPLY,
-	};
-
-	shaper->env.counters.unknown_classes += id && !class;
-	flow->used = true;
-	flow->class_cells = reply.cells;
-	hp_part_queue(shaper, flow, reply);
+	answer(shaper, hp_container(timer, struct hp_flow, timer), HP_REPLY, timer->when);
 }
 
 uint8_t hp_exchange_part_sent(struct hp_shaper *shaper, struct hp_flow *flow)
 {
 	const struct hp_source *source = &flow->source;
 	const struct hp_tunnel *tunnel = source->tunnel;
+	struct hp_part more = {
+		.start = source->due,
+		.indicator = flow->indicator,
+		.cells = hp_min(2ull * source->header.cells, tunnel->terms.max_part),
+		.spacing_ns = source->spacing_ns,
+		.kind = HP_CONTINUATION,
+	};
 
 	if (source->header.kind == HP_REPLY && !flow->timer.place && !flow->turned)
 		flow->answering = false;
@@ -201,21 +223,18 @@ uint8_t hp_exchange_part_sent(struct hp_shaper *shaper, struct hp_flow *flow)
 		hp_part_advance(shaper, flow);
 		return 0;
 	}
-	if (pending(shaper, flow)) {
-		struct hp_part more = {
-			.start = source->due,
-			.cells = hp_min(2ull * source->header.cells, tunnel->terms.max_part),
-			.spacing_ns = source->spacing_ns,
-			.kind = HP_CONTINUATION,
-		};
-
-		shaper->env.counters.continuations++;
-		hp_part_queue(shaper, flow, more);
-		return hp_is_server(tunnel) ? 0 : HP_MORE;
+	if (!pending(shaper, flow)) {
+		if (hp_is_server(tunnel))
+			look_again_later(shaper, flow);
+		return 0;
 	}
-	if (hp_is_server(tunnel))
-		look_again_later(shaper, flow);
-	return 0;
+	if (hp_is_server(tunnel) && late(shaper, flow)) {
+		answer(shaper, flow, HP_LATE, shaper->env.now);
+		return 0;
+	}
+	shaper->env.counters.continuations++;
+	hp_part_queue(shaper, flow, more);
+	return hp_is_server(tunnel) ? 0 : HP_MORE;
 }
 
 /* What comes next will carry any bytes that are late. */
@@ -248,7 +267,7 @@ static void part_arrived(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t
 	}
 	hp_append(&shaper->releasing, &tunnel->releasing);
 	if (opens)
-		count_exchange(shaper, tunnel);
+		count_exchange(shaper, flow);
 	if (!(flags & HP_MORE)) {
 		flow->turned = flow->answering = true;
 		stop_looking(shaper, flow);

@@ -51,7 +51,9 @@ static void begin(struct hp_shaper *shaper, struct hp_flow *flow)
 	flow->out[place].cost = hp_part_cost(flow->next.cells, tunnel_of(flow)->cell);
 	flow->out[place].unacked = flow->next.cells;
 	flow->source.header.part = flow->parts_begun++;
-	hp_filler_reserve(shaper->filler, hp_flow_index(shaper, flow), flow->next.cells);
+	hp_filler_reserve(shaper->filler, hp_flow_index(shaper, flow), flow->next.cells,
+			  flow->next.indicator);
+	flow->indicator = flow->next.indicator;
 	hp_source_start(shaper, &flow->source, &flow->next);
 	flow->next.cells = 0;
 }

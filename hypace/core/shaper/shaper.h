@@ -6,11 +6,11 @@
  * Times are nanoseconds from epoch 0. `env.now` is the boundary of the epoch at hand, so something
  * is done in the first epoch whose boundary is not before its time. The timers are:
  *
- *   tunnel.tick     hellos, keep-alives, health and giving up                    tunnel.c
- *   tunnel.wake     the transport's losses, probes and pace                      flight.c
- *   tunnel.grid     grid points; a server's look at idle flows                   exchange.c,
- * cover.c source.timer    the next slot of a part, of cover, or of a control message   source.c
- *   flow.timer      a server's `decide`, then its looks for late bytes           exchange.c
+ *   tunnel.tick    hellos, keep-alives, health and giving up              tunnel.c
+ *   tunnel.wake    the transport's losses, probes and pace                flight.c
+ *   tunnel.grid    grid points; a server's look at idle flows             exchange.c, cover.c
+ *   source.timer   the next slot of a part, of cover, or of a message     source.c
+ *   flow.timer     a server's `decide`, then its looks for late bytes     exchange.c
  */
 #ifndef HP_SHAPER_H
 #define HP_SHAPER_H
@@ -50,7 +50,8 @@ struct hp_source {
 
 struct hp_part {
 	uint64_t start;
-	uint32_t cells; /* 0 for none */
+	uint64_t indicator; /* the exchange and the class that it was sized for, or 0 */
+	uint32_t cells;	    /* 0 for none */
 	uint32_t spacing_ns;
 	uint32_t lead_us; /* that it needs between its reservation and its start */
 	uint32_t kind;	  /* leaves no padding, which the taint test would take for a secret */
@@ -87,9 +88,9 @@ struct hp_flow {
 	} in[HP_PARTS];
 	uint16_t parts_begun, parts_acked, parts_arrived;
 	uint64_t anchor;
-	uint32_t class_cells;
-	bool used;	/* its first exchange has had its shape */
-	bool answering; /* server: from a request's arrival to its reply's last slot */
+	uint64_t indicator; /* of the part that was last begun */
+	uint32_t exchange;  /* from 1 */
+	bool answering;	    /* server: from a request's arrival to its reply's last slot */
 	bool turned;  /* the next release anchors a reply (server), or ends the exchange (client) */
 	bool closing; /* the peer's closing part has arrived */
 };
