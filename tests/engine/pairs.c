@@ -209,7 +209,11 @@ static void check_delivery(struct scenario *s)
 		CHECK(!apps[SIM_CLIENT].corrupt && !apps[SIM_SERVER].corrupt);
 		if (s->cheat)
 			continue;
-		EQUAL(apps[SIM_CLIENT].read, apps[SIM_SERVER].written);
+		/* As in TCP, a reset discards what is still in the socket, for want of memory. */
+		if (apps[SIM_SERVER].reset && PUBLIC(sim, SIM_SERVER, memory_waits))
+			EQUAL(apps[SIM_CLIENT].read, apps[SIM_SERVER].taken);
+		else
+			EQUAL(apps[SIM_CLIENT].read, apps[SIM_SERVER].written);
 		EQUAL(apps[SIM_SERVER].read, apps[SIM_CLIENT].written);
 	}
 }
