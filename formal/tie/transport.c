@@ -65,7 +65,7 @@ static void record_room(const struct hp_shaper *shaper, uint32_t envelopes)
 {
 	const struct hp_tunnel *tunnel = shaper->tunnels;
 	uint64_t budget = shaper->env.limits.cells_per_epoch - envelopes - !!tunnel->greeting.list -
-			  !!tunnel->acking.list;
+			  (tunnel->acking.list == &shaper->acking);
 
 	if (hp_tunnel_silent(shaper, tunnel) || (!tunnel->up && shaper->env.now > SLOW_HANDSHAKE))
 		record_stop();

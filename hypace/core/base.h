@@ -43,6 +43,15 @@ static inline void hp_wipe(void *secret, size_t length)
 	__asm__ volatile("" : : "r"(secret) : "memory");
 }
 
+/* Starts to bring memory into the cache. */
+static inline void hp_prefetch(const void *from, size_t length)
+{
+	const char *line = (const char *)from - (uintptr_t)from % 64;
+
+	for (; line < (const char *)from + length; line += 64)
+		__builtin_prefetch(line, 0, 2);
+}
+
 /* Takes the same time wherever the two differ. */
 static inline bool hp_equal(const void *a, const void *b, size_t length)
 {

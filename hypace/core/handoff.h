@@ -80,6 +80,14 @@ struct hp_place {
 
 /* Slots. A body is HP_FRAME_BYTES and then the payload. */
 void hp_filler_fill(struct hp_filler *filler, struct hp_place place, uint32_t slot, uint8_t *body);
+/*
+ * A hint: slots are likely to be filled at these places soon. The way to a slot's bytes leads
+ * through memory that is seldom in the cache, and the ways to several can be taken side by side.
+ */
+#define HP_FORESIGHT 16
+void hp_filler_foresee(struct hp_filler *filler, const struct hp_place *places, unsigned int count);
+/* A hint: the slot after this one is likely to be filled there. */
+void hp_filler_expect(struct hp_filler *filler, struct hp_place place);
 void hp_filler_refill(struct hp_filler *filler, uint32_t tunnel, uint32_t slot, uint8_t *body);
 void hp_filler_cover_acked(struct hp_filler *filler, uint32_t tunnel, uint32_t slot);
 void hp_filler_take(struct hp_filler *filler, struct hp_place place, const uint8_t *body);

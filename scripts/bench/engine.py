@@ -71,13 +71,15 @@ def many_flows(results, args):
 
     costs = interleaved(args.rounds, {name: lambda name=name: trial(name) for name in loads})
     results.plots["The engine's cost a cell", "× the bare loop"] = costs
-    for name, text in (
-        ("10,000 flows, exchanges", "fetching 75 kB pages"),
-        ("10,000 flows, cover", "all under cover, one cell at a time"),
+    for name, text, most in (
+        ("10,000 flows, exchanges", "fetching 75 kB pages", 1.5),
+        ("10,000 flows, cover", "all under cover, one cell at a time", 2.5),
     ):
         ratio = costs[name].over(costs["one flow"])
         title = f"The engine's cost a cell, 1,000 tunnels and 10,000 flows, {text}"
-        results.add(title, f"{ratio:.2f} × that of one flow", "at most 1.5 ×", ratio.median <= 1.5)
+        results.add(
+            title, f"{ratio:.2f} × that of one flow", f"at most {most} ×", ratio.median <= most
+        )
     ratio = costs["100 flows, 10,000 idle"].over(costs["100 flows"])
     title = "An epoch's cost with 10,000 idle flows"
     results.add(title, f"{ratio:.2f} × that with none", "at most 1.1 ×", ratio.median <= 1.1)

@@ -16,6 +16,30 @@ TEST(cover_keeps_its_rate)
 	finish_clean(sim);
 }
 
+static void lose_one(struct sim *sim, const struct sim_packet *packet, const uint8_t *bytes,
+		     uint64_t index, struct sim_fate *fate)
+{
+	fate->copies = packet->from == SIM_CLIENT || packet->length == PACER_SHORT_CELL ||
+		       (packet->time + 2 * MS) / (2 * MS) != 3 * SECOND / (2 * MS);
+}
+
+TEST(slow_cover_is_acknowledged_by_fours_and_a_gap_at_once)
+{
+	struct sim_config config = cover(2000000, SECOND, 0);
+	struct sim *sim;
+	uint64_t shorts;
+
+	config.network.meddle = lose_one;
+	sim = start(&config);
+	sim_run(sim, SECOND / 2);
+	shorts = PUBLIC(sim, SIM_CLIENT, short_cells_sent);
+	sim_run(sim, 5 * SECOND / 2);
+	EQUAL(PUBLIC(sim, SIM_CLIENT, short_cells_sent) - shorts, 250);
+	sim_run(sim, 3 * SECOND + 12 * MS);
+	EQUAL(PUBLIC(sim, SIM_SERVER, retransmissions), 1);
+	sim_destroy(sim);
+}
+
 TEST(a_late_host_moves_no_schedule)
 {
 	struct sim_config config = cover(300000, 7000000, 0);

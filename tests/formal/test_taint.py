@@ -22,8 +22,8 @@ BUGS = {
     "a dummy is not acknowledged at once": (
         (
             "shaper/receive.c",
-            "hp_append(&shaper->acking, &tunnel->acking);",
-            "if (cell[HP_BODY + 13]) hp_append(&shaper->acking, &tunnel->acking);",
+            "hp_flight_owe_ack(",
+            "if (cell[HP_BODY + 13]) hp_flight_owe_ack(",
         ),
         BRANCH,
     ),

@@ -33,6 +33,7 @@ static void take_bytes(struct hp_filler *filler, struct hp_stream *stream, struc
 	struct hp_channel *channel = stream->channel;
 
 	frame->id = stream->id;
+	frame->stream = stream - filler->streams;
 	frame->offset = stream->sent;
 	frame->length =
 		stream->sealed ? 0 : hp_min(hp_stream_sendable(stream), channel->terms.payload);
@@ -163,10 +164,43 @@ void hp_filler_fill(struct hp_filler *filler, struct hp_place place, uint32_t sl
 	filler->counters.padding_sent += padding;
 }
 
+static const struct hp_stream *next_at(const struct hp_filler *filler, struct hp_place place)
+{
+	if (place.flow != HP_NO_FLOW)
+		return filler->by_flow[place.flow];
+	return hp_first(&filler->channels[place.tunnel].queued, struct hp_stream, queued);
+}
+
+void hp_filler_foresee(struct hp_filler *filler, const struct hp_place *places, unsigned int count)
+{
+	const struct hp_stream *streams[HP_FORESIGHT];
+	unsigned int found = 0, i;
+
+	for (i = 0; i < count; i++) {
+		streams[found] = next_at(filler, places[i]);
+		found += streams[found] != NULL;
+	}
+	for (i = 0; i < found; i++)
+		hp_prefetch(streams[i], sizeof(*streams[i]));
+	hp_region_foresee(filler, streams, found);
+}
+
+void hp_filler_expect(struct hp_filler *filler, struct hp_place place)
+{
+	const struct hp_stream *stream = next_at(filler, place);
+
+	if (stream)
+		hp_region_prefetch(filler, stream);
+}
+
 static struct hp_stream *stream_of(const struct hp_filler *filler, uint32_t tunnel,
 				   const struct hp_frame *frame)
 {
-	return frame->flags ? hp_stream_find(filler, &filler->channels[tunnel], frame->id) : NULL;
+	struct hp_stream *stream = &filler->streams[frame->stream];
+
+	return stream->state == HP_ACTIVE && stream->node.key == hp_flow_key(tunnel, frame->id)
+		       ? stream
+		       : NULL;
 }
 
 void hp_filler_refill(struct hp_filler *filler, uint32_t tunnel, uint32_t slot, uint8_t *body)

@@ -100,6 +100,7 @@ struct hp_channel {
 struct hp_frame {
 	uint64_t offset;
 	uint32_t id;
+	uint32_t stream; /* its index, which another may have by now */
 	uint16_t length;
 	uint8_t flags, service;
 };
@@ -150,8 +151,12 @@ static inline bool hp_stream_deaf(const struct hp_stream *stream)
 void hp_region_poll(struct hp_filler *filler);
 void hp_region_publish(struct hp_filler *filler, struct hp_stream *stream);
 void hp_region_allow(struct hp_filler *filler);
-/* Starts to fetch the bytes of the stream's next slot, which come while this one is sealed. */
+/* These start to fetch the way to the bytes of the streams' next slots, and those bytes. */
+void hp_region_foresee(const struct hp_filler *filler, const struct hp_stream *const *streams,
+		       unsigned int count);
 void hp_region_prefetch(const struct hp_filler *filler, const struct hp_stream *stream);
+/* Before hp_region_publish(). */
+void hp_region_prefetch_ring(const struct hp_filler *filler, const struct hp_stream *stream);
 /* Both return false if a block is missing. */
 bool hp_region_read(struct hp_filler *filler, const struct hp_stream *stream, uint64_t offset,
 		    uint8_t *to, uint32_t length);

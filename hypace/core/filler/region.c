@@ -7,7 +7,6 @@
 
 /* Read ahead of what is sent, so that slots don't wait for GPace. */
 #define READ_AHEAD (2u << 20)
-#define CACHE_LINE 64
 #define GUEST_FLAGS (PACER_RING_FIN | PACER_RING_RESET | PACER_RING_CLOSED)
 
 static struct pacer_ring *ring_of(const struct hp_filler *filler, const struct hp_stream *stream)
@@ -143,19 +142,42 @@ bool hp_region_read(struct hp_filler *filler, const struct hp_stream *stream, ui
 	return true;
 }
 
+void hp_region_foresee(const struct hp_filler *filler, const struct hp_stream *const *streams,
+		       unsigned int count)
+{
+	uint8_t *tables[HP_FORESIGHT];
+	uint32_t blocks[HP_FORESIGHT];
+	unsigned int i;
+
+	for (i = 0; i < count; i++)
+		blocks[i] = pacer_load(*pacer_table_slot(
+			ring_of(filler, streams[i])->guest.tx_tables, streams[i]->sent));
+	for (i = 0; i < count; i++)
+		tables[i] = pacer_block(&filler->tx, blocks[i]);
+	for (i = 0; i < count; i++)
+		blocks[i] =
+			tables[i] ? pacer_load(*pacer_block_slot(tables[i], streams[i]->sent)) : 0;
+	for (i = 0; i < count; i++)
+		__builtin_prefetch(pacer_block(&filler->tx, blocks[i]), 0, 2);
+}
+
 void hp_region_prefetch(const struct hp_filler *filler, const struct hp_stream *stream)
 {
-	uint32_t *tables = ring_of(filler, stream)->guest.tx_tables, piece, at;
+	uint32_t *tables = ring_of(filler, stream)->guest.tx_tables, piece;
 	uint32_t length = hp_min(stream->head - stream->sent, stream->channel->terms.payload);
 	uint64_t offset = stream->sent;
+	const uint8_t *from;
 
-	for (; length; offset += piece, length -= piece) {
-		const uint8_t *from = pacer_find(&filler->tx, tables, offset);
-
+	for (; length && (from = pacer_find(&filler->tx, tables, offset));
+	     offset += piece, length -= piece) {
 		piece = in_block(offset, length);
-		for (at = 0; from && at < piece; at += CACHE_LINE)
-			__builtin_prefetch(from + at, 0, 2);
+		hp_prefetch(from, piece);
 	}
+}
+
+void hp_region_prefetch_ring(const struct hp_filler *filler, const struct hp_stream *stream)
+{
+	__builtin_prefetch(&ring_of(filler, stream)->engine, 1);
 }
 
 /* New blocks are zeroed, so that a peer that leaves a hole can't be shown another flow's bytes. */

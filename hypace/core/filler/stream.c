@@ -261,9 +261,12 @@ void hp_filler_poll(struct hp_filler *filler)
 bool hp_filler_flush(struct hp_filler *filler)
 {
 	struct hp_stream *stream;
+	struct hp_link *link;
 	bool changed = filler->posted;
 
 	filler->posted = false;
+	for (link = filler->dirty.first; link; link = link->next)
+		hp_region_prefetch_ring(filler, hp_entry(link, struct hp_stream, dirty));
 	while ((stream = hp_first(&filler->dirty, struct hp_stream, dirty))) {
 		review(filler, stream);
 		hp_unlink(&stream->dirty);

@@ -204,6 +204,12 @@ static void make_nonce(uint8_t *nonce, const uint8_t *salt, const uint8_t *cell)
 	hp_copy(nonce + HP_SALT_BYTES, cell + HP_ESP_IV, HP_NONCE_BYTES - HP_SALT_BYTES);
 }
 
+void hp_session_prefetch(const struct hp_env *env, struct hp_session *session, bool sealing)
+{
+	hp_prefetch(context_of(env, session, sealing ? SEALING : session->generation_in % SEALING),
+		    env->host.cipher->context_size);
+}
+
 uint64_t hp_seal(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length)
 {
 	uint64_t packet = session->next_packet++;

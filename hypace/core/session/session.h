@@ -88,6 +88,8 @@ void hp_session_start_with(struct hp_env *env, struct hp_session *session, const
 uint32_t hp_spi_draw(struct hp_env *env, bool server);
 /* Erases a session, if the pointer names one, and clears the pointer. */
 void hp_session_end(struct hp_env *env, struct hp_session **place);
+/* Starts to fetch the key that the next cell is likely to need. */
+void hp_session_prefetch(const struct hp_env *env, struct hp_session *session, bool sealing);
 /* Frames and seals a cell whose plaintext is in place. Returns its packet number. */
 uint64_t hp_seal(struct hp_env *env, struct hp_session *session, uint8_t *cell, size_t length);
 /* Leaves the packet number in the IV's place. */

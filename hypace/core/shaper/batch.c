@@ -177,15 +177,48 @@ static enum outcome take_turn(struct hp_shaper *shaper, struct hp_tunnel *tunnel
 	return STOPPED;
 }
 
+static struct hp_place next_place(const struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	const struct hp_source *source = hp_first(&tunnel->ready, struct hp_source, ready);
+
+	return (struct hp_place){ .tunnel = tunnel - shaper->tunnels,
+				  .flow = hp_flow_index(shaper, source ? source->flow : NULL) };
+}
+
+/* With many tunnels, a cell would otherwise spend most of its time waiting for memory. */
+static void look_ahead(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t turns)
+{
+	struct hp_tunnel *next = hp_entry(tunnel->sending.next, struct hp_tunnel, sending);
+	struct hp_place places[HP_FORESIGHT];
+	unsigned int count = 0;
+
+	if (!next)
+		return;
+	if (turns % HP_FORESIGHT == 0) {
+		for (tunnel = next; tunnel && count < HP_FORESIGHT;
+		     tunnel = hp_entry(tunnel->sending.next, struct hp_tunnel, sending)) {
+			places[count++] = next_place(shaper, tunnel);
+			hp_tunnel_prefetch(tunnel);
+			hp_prefetch(tunnel->sessions.active, sizeof(struct hp_session));
+		}
+		hp_filler_foresee(shaper->filler, places, count);
+	}
+	hp_filler_expect(shaper->filler, next_place(shaper, next));
+	hp_session_prefetch(&shaper->env, next->sessions.active, true);
+}
+
 static void send_slots(struct hp_shaper *shaper, uint32_t budget)
 {
 	struct hp_list starved = { 0 };
+	uint32_t turns = 0;
 	struct hp_tunnel *tunnel;
 
 	while (shaper->batch_count < budget &&
 	       (tunnel = hp_first(&shaper->sending, struct hp_tunnel, sending))) {
-		enum outcome outcome = take_turn(shaper, tunnel, budget);
+		enum outcome outcome;
 
+		look_ahead(shaper, tunnel, turns++);
+		outcome = take_turn(shaper, tunnel, budget);
 		hp_flight_arm(shaper, tunnel);
 		/* A turn that the budget cut short goes on in the next epoch. */
 		if (outcome == MORE && tunnel->turn < TURN)

@@ -2,6 +2,8 @@
 /* Runs a tunnel's transport: keeps its time, and passes on what it learns of slots. */
 #include "shaper.h"
 
+#define ACK_DELAY (16 * HP_MS)
+
 /* The transport may have room again, or a slot to send again. */
 static void stir(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
@@ -37,6 +39,41 @@ void hp_flight_hold(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	tunnel->resumed_at = hp_congestion_hold(&tunnel->transport.path, shaper->env.now);
 	wake_by(shaper, tunnel, tunnel->resumed_at);
+}
+
+/* Slow cover would otherwise cost its sender a second packet for each cell. */
+static bool may_delay(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+{
+	const struct hp_terms *terms = &tunnel->terms;
+	uint64_t spacing = hp_is_server(tunnel) ? terms->up_ns : terms->down_ns;
+
+	return terms->mode == PACER_MODE_COVER && !terms->burst_us &&
+	       spacing >= shaper->env.host.epoch_ns && spacing * HP_CELLS_PER_ACK <= ACK_DELAY;
+}
+
+void hp_flight_owe_ack(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool in_order)
+{
+	bool delay =
+		in_order && tunnel->acking.list != &shaper->acking && may_delay(shaper, tunnel);
+
+	if (!tunnel->acking.list) {
+		tunnel->unacked = 0;
+		tunnel->ack_by = shaper->env.now + ACK_DELAY;
+	}
+	delay = delay && ++tunnel->unacked < HP_CELLS_PER_ACK;
+	hp_append(delay ? &shaper->delaying : &shaper->acking, &tunnel->acking);
+}
+
+uint64_t hp_flight_acks_due(struct hp_shaper *shaper)
+{
+	struct hp_tunnel *tunnel;
+
+	while ((tunnel = hp_first(&shaper->delaying, struct hp_tunnel, acking))) {
+		if (tunnel->ack_by > shaper->env.now)
+			return tunnel->ack_by;
+		hp_append(&shaper->acking, &tunnel->acking);
+	}
+	return HP_NEVER;
 }
 
 void hp_flight_ack(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const struct hp_ack *ack)

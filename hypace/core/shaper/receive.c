@@ -48,6 +48,10 @@ static struct hp_tunnel *authenticate(struct hp_shaper *shaper, const struct hp_
 		shaper->env.counters.junk_packets++;
 		return NULL;
 	}
+	if (tunnel->heard_at != shaper->env.now) {
+		hp_session_prefetch(&shaper->env, session, false);
+		hp_tunnel_prefetch(tunnel);
+	}
 	fresh = session == tunnel->sessions.offered && !session->continues;
 	if (!fresh && hp_window_seen(&tunnel->packets, hp_packet_number(session, cell))) {
 		shaper->env.counters.replayed_packets++;
@@ -107,8 +111,8 @@ static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 
 static void take_full(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const uint8_t *cell)
 {
+	uint64_t packet = hp_get64(cell + HP_ESP_IV), slot;
 	struct hp_header header;
-	uint64_t slot;
 
 	shaper->env.counters.cells_received++;
 	tunnel->cells_received++;
@@ -122,8 +126,8 @@ static void take_full(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const 
 			return;
 		hp_window_mark(&tunnel->slots, slot);
 	}
-	hp_window_mark(&tunnel->packets, hp_get64(cell + HP_ESP_IV));
-	hp_append(&shaper->acking, &tunnel->acking);
+	hp_flight_owe_ack(shaper, tunnel, packet == tunnel->packets.top);
+	hp_window_mark(&tunnel->packets, packet);
 }
 
 static void take_short(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const uint8_t *cell,

@@ -15,7 +15,7 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 	uint8_t *contexts = hp_carve(arena, 2 * limits->tunnels, session_size);
 	struct hp_flow *flows = hp_carve(arena, flow_count, sizeof(*flows));
 	struct hp_slot *slots = hp_carve(arena, limits->in_flight, sizeof(*slots));
-	struct hp_timer **heap = hp_carve(arena, 1 + timers, sizeof(*heap));
+	struct hp_alarm *heap = hp_carve(arena, 1 + timers, sizeof(*heap));
 	struct pacer_class *classes = hp_carve(arena, 2 * limits->classes, sizeof(*classes));
 	struct hp_table key_ids, flow_ids, spis;
 
@@ -174,6 +174,7 @@ unsigned int hp_shaper_prepare(struct hp_shaper *shaper, uint64_t epoch, struct 
 	shaper->batch_count = 0;
 	hp_filler_poll(shaper->filler);
 	hp_timers_run(shaper);
+	hp_flight_acks_due(shaper);
 	hp_parts_admit(shaper);
 	hp_batch_build(shaper);
 	return shaper->batch_count;
@@ -181,7 +182,7 @@ unsigned int hp_shaper_prepare(struct hp_shaper *shaper, uint64_t epoch, struct 
 
 void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch)
 {
-	uint64_t next = HP_NEVER, prepared = shaper->epoch;
+	uint64_t next, prepared = shaper->epoch;
 
 	set_time(shaper, epoch);
 	/* A late release moves later cells just as a late batch does. */
@@ -193,13 +194,12 @@ void hp_shaper_finish(struct hp_shaper *shaper, uint64_t epoch)
 	shaper->env.counters.batches += shaper->batch_count != 0;
 	shaper->batch_count = 0;
 	allow_flow_work(shaper);
+	next = hp_min(hp_min(hp_flight_acks_due(shaper), hp_letters_due(shaper)),
+		      hp_timers_due(shaper));
 	if (shaper->sending.first || shaper->acking.first || shaper->greeting.first)
 		next = 0;
-	else if (shaper->timers)
-		next = (shaper->heap[1]->when + shaper->env.host.epoch_ns - 1) /
-		       shaper->env.host.epoch_ns;
-	if (hp_letters_due(shaper) != HP_NEVER)
-		next = hp_min(next, (hp_letters_due(shaper) - 1) / shaper->env.host.epoch_ns + 1);
+	else if (next != HP_NEVER)
+		next = (next + shaper->env.host.epoch_ns - 1) / shaper->env.host.epoch_ns;
 	shaper->next_epoch = hp_max(next, shaper->epoch + 1);
 }
 

@@ -8,6 +8,7 @@
  *
  *   tunnel.tick    hellos, keep-alives, health and giving up              tunnel.c
  *   tunnel.wake    the transport's losses, probes and pace                flight.c
+ *   tunnel.ack_by  a delayed acknowledgement; in a queue, not the heap    flight.c
  *   tunnel.grid    grid points; a server's look at idle flows             exchange.c, cover.c
  *   source.timer   the next slot of a part, of cover, or of a message     source.c
  *   flow.timer     a server's `decide`, then its looks for late bytes     exchange.c
@@ -34,6 +35,12 @@ struct hp_timer {
 	uint64_t when;
 	hp_fire *fire;
 	uint32_t place; /* in the heap, from 1; 0 when not armed */
+};
+
+/* The heap has its own copy of the time, so that to order it touches no tunnel or flow. */
+struct hp_alarm {
+	uint64_t when;
+	struct hp_timer *timer;
 };
 
 /* Makes slots at even spacing: of a part, of cover, or the one of a control message. */
@@ -131,18 +138,21 @@ struct hp_tunnel {
 	struct hp_list ready, flows, held;
 	struct hp_path path;
 	uint32_t index, role, cell;
-	uint32_t turn; /* cells sent in its present turn */
-	bool up;       /* it has a session, and terms */
+	uint32_t turn;	 /* cells sent in its present turn */
+	bool up;	 /* it has a session, and terms */
+	uint8_t unacked; /* cells whose acknowledgement is being delayed, */
+	uint64_t ack_by; /* until then at the most */
 	uint64_t heard_at, cells_sent, cells_received;
 	/* When the network last let its slots go on. HP_NEVER while they wait for the peer. */
 	uint64_t resumed_at;
 	struct hp_health health;
 	struct hp_timer tick, wake, grid;
-	struct hp_source cover, control, refusals;
+	struct hp_source cover;
+	struct hp_terms terms;
 	struct hp_transport transport;
 	struct hp_sessions sessions;
 
-	struct hp_terms terms;
+	struct hp_source control, refusals;
 	uint32_t terms_version;
 	uint64_t grid_at;
 	struct hp_memory memory;	   /* its lines hold flows */
@@ -175,12 +185,13 @@ struct hp_shaper {
 	struct hp_slot_pool pool;
 	struct hp_table key_ids, flow_ids;
 	struct hp_list free_flows;
-	struct hp_timer **heap;
+	struct hp_alarm *heap;
 	uint32_t timers;
 	struct hp_schedule schedules[2], *live, *staged;
 
 	/* Tunnels with slots, a short cell or a greeting to send, and with parts to release. */
 	struct hp_list sending, acking, greeting, releasing;
+	struct hp_list delaying; /* a short cell, by ack_by */
 	struct hp_memory memory; /* its lines hold tunnels */
 	uint64_t holding; /* as a client: the sum of its tunnels' held_cost and released_cost */
 	uint64_t heard_at, starved_at; /* of any tunnel: a cell, and want of a slot */
@@ -220,10 +231,19 @@ static inline bool hp_tunnel_silent(const struct hp_shaper *shaper, const struct
 	return hp_stuck_for(shaper, tunnel) >= HP_SILENCE;
 }
 
+/* What every cell needs of a tunnel, its session aside. */
+static inline void hp_tunnel_prefetch(const struct hp_tunnel *tunnel)
+{
+	hp_prefetch(tunnel, (const char *)&tunnel->sessions.places - (const char *)tunnel);
+	hp_prefetch(&tunnel->packets, 1);
+}
+
 /* timer.c */
 void hp_timer_set(struct hp_shaper *shaper, struct hp_timer *timer, uint64_t when, hp_fire *fire);
 void hp_timer_stop(struct hp_shaper *shaper, struct hp_timer *timer);
 void hp_timers_run(struct hp_shaper *shaper);
+/* When the first will fire, or HP_NEVER. */
+uint64_t hp_timers_due(const struct hp_shaper *shaper);
 
 /* schedule.c */
 enum pacer_result hp_schedule_command(struct hp_shaper *shaper,
@@ -292,6 +312,10 @@ void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t
 /* Slots wait, and the transport has no room for them. */
 void hp_flight_hold(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
 void hp_flight_arm(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+/* A full cell has come, after a gap or not. */
+void hp_flight_owe_ack(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool in_order);
+/* Ends the delays that are over, and returns when the next will be, or HP_NEVER. */
+uint64_t hp_flight_acks_due(struct hp_shaper *shaper);
 void hp_flight_ack(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const struct hp_ack *ack);
 
 /* health.c */

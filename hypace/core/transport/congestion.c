@@ -263,7 +263,7 @@ static void set_controls(struct hp_congestion *path, uint32_t count)
 	else if (path->state == HP_PROBE_RTT)
 		target = cells_in(path, rtt / 2);
 	else
-		target = cells_in(path, rtt + hp_max(rtt, LEAST_ROUND));
+		target = cells_in(path, rtt + hp_max(rtt, LEAST_ROUND)) + HP_CELLS_PER_ACK - 1;
 	target = hp_min(hp_max(target, LEAST_WINDOW), HP_WINDOW);
 	/* The first few samples are of too few packets to bound anything. */
 	if (path->delivered <= INITIAL_WINDOW)

@@ -9,6 +9,8 @@
 #include "../public.h"
 
 #define HP_RATE_ROUNDS 10
+/* A receiver may wait for this many, and a window has room for that. */
+#define HP_CELLS_PER_ACK 4
 
 enum hp_congestion_state {
 	HP_FREE_RUNNING, /* the schedule sets the pace, for as long as the path carries it */
