@@ -8,12 +8,17 @@
  */
 #define RESTS_MAX 3
 
-static bool hit(struct hp_driver *driver, uint64_t instant)
+static bool hit(struct hp_driver *driver, uint64_t instant, bool boundary)
 {
 	const struct hp_timing *timing = &driver->timing;
 
-	return driver->ops->now(driver) + timing->margin_ns <= instant &&
-	       driver->ops->spin(driver, instant) - instant <= timing->slack_ns;
+	if (driver->ops->now(driver) + timing->margin_ns > instant)
+		return false;
+	if (boundary && driver->ops->rehearse) {
+		driver->ops->spin(driver, instant - timing->margin_ns);
+		driver->ops->rehearse(driver);
+	}
+	return driver->ops->spin(driver, instant) - instant <= timing->slack_ns;
 }
 
 /* The instant is `lead` before a boundary. */
@@ -22,7 +27,7 @@ static uint64_t await(struct hp_driver *driver, uint64_t epoch, uint64_t lead)
 	const struct hp_timing *timing = &driver->timing;
 	unsigned int rests;
 
-	for (rests = 0; !hit(driver, hp_boundary(timing, epoch) - lead); rests++) {
+	for (rests = 0; !hit(driver, hp_boundary(timing, epoch) - lead, !lead); rests++) {
 		uint64_t passed = hp_epoch_ended(timing, driver->ops->now(driver) + lead);
 
 		if (rests == RESTS_MAX)

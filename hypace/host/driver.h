@@ -51,6 +51,11 @@ struct hp_driver_ops {
 			uint64_t ns);
 	/* hp_prepare(). Returns whether there are packets. */
 	bool (*prepare)(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t epoch);
+	/*
+	 * May be NULL. Goes through the motions of `send`, the margin before the boundary, so that
+	 * how long sending takes does not depend on what the secret work has left in the caches.
+	 */
+	void (*rehearse)(struct hp_driver *driver);
 	/* Sends all that was prepared for `epoch`. */
 	void (*send)(struct hp_driver *driver, uint64_t epoch);
 	/* hp_finish(), and wakes the tenant if that says so. */

@@ -6,6 +6,9 @@
 
 #include "util.h"
 
+/* The C library has no name for it but an outdated one. */
+#define KERNEL_MSG_PROBE 0x10
+
 bool hd_batch_init(struct hd_batch *batch, const struct pacer_limits *limits)
 {
 	size_t count = limits->cells_per_epoch;
@@ -108,6 +111,11 @@ static void refused(struct hd_batch *batch, const struct hd_departure *departure
 	departure->socket->gso = false;
 	hd_poke(batch->gso_failed, true);
 	send_singly(batch, departure);
+}
+
+void hd_batch_rehearse(const struct hd_batch *batch)
+{
+	sendmmsg(batch->departures->socket->fd, batch->messages, 1, KERNEL_MSG_PROBE);
 }
 
 void hd_batch_send(struct hd_batch *batch)

@@ -35,6 +35,8 @@ void hd_batch_free(struct hd_batch *batch);
 void hd_batch_pack(struct hd_batch *batch, unsigned int count,
 		   struct hd_endpoint *const *endpoints);
 
+/* Takes the first packet through the kernel as far as its route, and sends nothing. */
+void hd_batch_rehearse(const struct hd_batch *batch);
 /* Never blocks. What the kernel refuses is counted and lost, as it might be on the path. */
 void hd_batch_send(struct hd_batch *batch);
 

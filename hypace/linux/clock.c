@@ -8,13 +8,14 @@
 /* A spin that ends later than this share of an epoch was interrupted, and counts as a miss. */
 #define SLACK_SHARE 50
 #define SLACK_MIN_NS (5 * NS_PER_US)
+#define REHEARSAL_NS (20 * NS_PER_US)
 
 void hd_timing_start(struct hp_timing *timing, uint64_t phase_ns)
 {
 	uint64_t epochs = hd_now() / timing->epoch_ns;
 
 	timing->origin_ns = (epochs > 2 ? epochs - 2 : 0) * timing->epoch_ns + phase_ns;
-	timing->margin_ns = 1;
+	timing->margin_ns = hd_min(REHEARSAL_NS, timing->guard_ns / 4);
 	timing->slack_ns = hd_max(timing->epoch_ns / SLACK_SHARE, SLACK_MIN_NS);
 }
 

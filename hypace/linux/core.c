@@ -88,6 +88,18 @@ static bool prepare(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t
 	return hd_tenant_prepare(ours(tenant), epoch);
 }
 
+static void rehearse(struct hp_driver *driver)
+{
+	for (struct hp_link *link = driver->tenants.first; link; link = link->next) {
+		struct hp_tenant *tenant = hp_container(link, struct hp_tenant, link);
+
+		if (tenant->running && ours(tenant)->batch.count) {
+			hd_batch_rehearse(&ours(tenant)->batch);
+			return;
+		}
+	}
+}
+
 static void send_batches(struct hp_driver *driver, uint64_t epoch)
 {
 	for (struct hp_link *link = driver->tenants.first; link; link = link->next) {
@@ -111,6 +123,7 @@ static const struct hp_driver_ops ops = {
 	.arrival = arrival,
 	.receive = receive,
 	.prepare = prepare,
+	.rehearse = rehearse,
 	.send = send_batches,
 	.finish = finish,
 };
