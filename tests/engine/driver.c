@@ -19,7 +19,7 @@ static struct {
 	struct sim *sim; /* lends its two engines */
 	uint64_t now;
 	uint64_t oversleep_ns;
-	uint64_t collected_at, sent_at, spun_ns, rests;
+	uint64_t collected_at, rehearsed_at, sent_at, spun_ns, rests;
 } host;
 
 static struct guest *guest_of(struct hp_tenant *tenant)
@@ -74,6 +74,11 @@ static bool prepare(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t
 	return true;
 }
 
+static void rehearse(struct hp_driver *driver)
+{
+	host.rehearsed_at = host.now;
+}
+
 static void send(struct hp_driver *driver, uint64_t epoch)
 {
 	host.sent_at = host.now;
@@ -86,8 +91,18 @@ static void finish(struct hp_driver *driver, struct hp_tenant *tenant, uint64_t 
 	hp_finish(tenant->engine, epoch);
 }
 
-static const struct hp_driver_ops ops = { now,	   spin,    rest, collect, arrival,
-					  receive, prepare, send, finish };
+static const struct hp_driver_ops ops = {
+	.now = now,
+	.spin = spin,
+	.rest = rest,
+	.collect = collect,
+	.arrival = arrival,
+	.receive = receive,
+	.prepare = prepare,
+	.rehearse = rehearse,
+	.send = send,
+	.finish = finish,
+};
 
 /* The first tenant reserves a third of the cells. */
 static void boot(bool polls, unsigned int tenants)
