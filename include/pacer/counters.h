@@ -53,7 +53,7 @@
 	X(bytes_received, 0, "Stream bytes received") \
 	X(padding_sent, 0, "Bytes of slots that were left as padding, retransmissions aside") \
 	X(indicators, 0, "Indicators that came in time") \
-	X(slow_writes, 0, "Replies that began or went on after a slot of theirs had been padded") \
+	X(slow_writes, 0, "Requests or continuations that went on after a slot of theirs had been padded") \
 	X(flows_refused, 0, "Flows reset because the limit on flows was reached") \
 	X(flows_cut, 0, "Flows reset because their tunnel was lost or never came up") \
 	X(ring_faults, 0, "Flows reset because their ring held impossible values") \

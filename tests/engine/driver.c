@@ -158,6 +158,18 @@ TEST(a_tenant_cannot_time_its_neighbour)
 	}
 }
 
+TEST(sending_is_rehearsed_at_a_fixed_instant)
+{
+	for (current_seed = 0; current_seed <= 280; current_seed += 40) {
+		boot(false, 1);
+		host.driver.timing.margin_ns = 20 * US;
+		host.guests[0].prepare_ns = current_seed * US;
+		run(1);
+		EQUAL(host.rehearsed_at, MS - 20 * US);
+		EQUAL(host.sent_at, MS);
+	}
+}
+
 TEST(work_that_overruns_its_turn_is_counted)
 {
 	for (current_seed = 0; current_seed < 3; current_seed++) {
