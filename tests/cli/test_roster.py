@@ -71,8 +71,30 @@ def test_adding_and_removing(folder, tmp_path):
     found = Roster([path]).read()
     people = zip(["alice", "bob", "alice"], [None, time.time() - 1, None], strict=True)
     roster.add(path, [Member(who, bytes([n]) * 32, end, "") for n, (who, end) in enumerate(people)])
-    assert names(found.read()) == ["alice", "alice", "bob"] and not found.has_changed()
+    assert names(found.read()) == ["alice", "alice", "bob"]
     assert [each.name for each in found.members.values() if each.has_expired()] == ["bob"]
     assert len(found.remove(["ALICE"])) == 2
     assert names(found.read()) == ["bob"]
     assert folder or path.read_text().startswith("# keep this\n")
+
+
+def test_a_file_that_is_written_in_place_in_a_folder_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(roster, "FILES_A_LOOK", 1)
+    monkeypatch.setattr(roster, "SETTLING_NS", -1)
+    (alice := tmp_path / "alice.pub").write_text(A)
+    (bob := tmp_path / "bob.pub").touch()
+    found = Roster([tmp_path]).read()
+    assert not any(found.has_changed() for _ in range(4))
+    bob.write_text(B)
+    assert found.has_changed() and names(found.read()) == ["alice", "bob"]
+    alice.write_text(f"{C}\n")
+    assert any(found.has_changed() for _ in range(2))
+    assert found.read().members.keys() == {bytes([2]) * 32, bytes([3]) * 32}
+
+
+def test_a_folder_that_had_only_just_changed_is_read_again(tmp_path, monkeypatch):
+    now = tmp_path.stat().st_ctime_ns
+    monkeypatch.setattr(time, "time_ns", lambda: now)
+    found = Roster([tmp_path]).read()
+    now += 10**9
+    assert found.has_changed() and not found.read().has_changed()

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from fcntl import LOCK_EX, flock
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ from . import keys
 MAX_KEYS = 100_000
 SUFFIX = ".pub"
 DAY = 86400
+FILES_A_LOOK = 500
+SETTLING_NS = 50_000_000  # two changes that are closer than this may bear the same time
 _UNITS = {"s": 1, "min": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,62}")
 _WORD = re.compile(r"[^\s,;\"]+")
@@ -105,6 +108,13 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def _stamp_of(path: Path | str) -> tuple[int, ...] | None:
+    try:
+        return _stamp(os.stat(path))
+    except OSError:
+        return None
+
+
 def _refuse(message: str) -> None:
     raise InputError(message)
 
@@ -117,19 +127,22 @@ class Roster:
         self.members: dict[bytes, Member] = {}  # by key
         self._stamps: list[tuple[int, ...] | None] = []
         self._files: dict[str, tuple[tuple[int, ...], dict[str, Member]]] = {}
+        self._empty: list[str] = []
+        self._turns: Iterator[str] = iter(())
+        self._settled = True
 
     def _look(self) -> list[tuple[int, ...] | None]:
-        stamps: list[tuple[int, ...] | None] = []
-        for source in self.sources:
-            try:
-                stamps.append(_stamp(source.stat()))
-            except OSError:
-                stamps.append(None)
-        return stamps
+        return [_stamp_of(source) for source in self.sources]
 
     def has_changed(self) -> bool:
-        """This misses a file that was edited in place within a folder."""
-        return self._look() != self._stamps
+        """A file that is written in place leaves its folder as it was, so files are looked at too.
+
+        They take turns, but for the empty ones, which a shell's `>` may be about to fill.
+        """
+        if not self._settled or self._look() != self._stamps:
+            return True
+        some = [*self._empty, *islice(self._turns, min(FILES_A_LOOK, len(self._files)))]
+        return any(_stamp_of(path) != self._files[path][0] for path in some)
 
     def _listing(self, complain: Callable[[str], None]) -> Iterator[tuple[str, tuple[int, ...]]]:
         for source in self.sources:
@@ -169,10 +182,14 @@ class Roster:
     def read(self, complain: Callable[[str], None] = _refuse) -> "Roster":
         """If `complain` returns, a bad line is left out, and so can't hold up a revocation."""
         stamps, files, members = self._look(), {}, dict[bytes, Member]()
+        settled = all(abs(time.time_ns() - each[-1]) > SETTLING_NS for each in stamps if each)
         for path, stamp in self._listing(complain):
             kept = self._files.get(path)
+            # One that gave nothing may have been unreadable for a moment.
             files[path] = (
-                kept if kept and kept[0] == stamp else (stamp, self._read_file(path, complain))
+                kept
+                if kept and kept[0] == stamp and kept[1]
+                else (stamp, self._read_file(path, complain))
             )
             for member in files[path][1].values():
                 if len(members) == MAX_KEYS and member.key not in members:
@@ -185,6 +202,8 @@ class Roster:
                         f"{first.name}; keep one of the two"
                     )
         self._stamps, self._files, self.members = stamps, files, members
+        self._empty = [path for path, (_, found) in files.items() if not found][:FILES_A_LOOK]
+        self._turns, self._settled = cycle(files), settled
         return self
 
     def names(self) -> Iterator[str]:
