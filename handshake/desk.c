@@ -19,14 +19,26 @@ static bool is_late(const struct hs_desk *desk)
 	return load(desk->mailbox->collected) >= desk->taken;
 }
 
+/* With more letters than time, the oldest is always about to be late, and none would be in time. */
+static void catch_up(struct hs_desk *desk)
+{
+	uint64_t collected = load(desk->mailbox->collected);
+
+	desk->taken = collected + (load(desk->mailbox->posted) - collected) / 4;
+}
+
 static enum hs_result reply(struct hs_desk *desk, enum hs_result result, bool continues)
 {
 	struct pacer_pigeonhole *hole = pigeonhole(desk);
+	bool late;
 
 	hole->reply.flags = result ? 0 : PACER_REPLY_ACCEPTED | continues * PACER_REPLY_CONTINUES;
 	__atomic_store_n(&hole->replied, desk->taken, __ATOMIC_SEQ_CST);
-	if (result || is_late(desk))
+	late = is_late(desk);
+	if (result || late)
 		hs_wipe(hole->reply.secret, HS_KEY);
+	if (late)
+		catch_up(desk);
 	desk->open = false;
 	return result;
 }

@@ -53,6 +53,7 @@ static enum pacer_result start(struct sim_node *node)
 	make_identity(&server, 2 * config->seed + SIM_SERVER);
 	hs_identity_end(&server);
 	hs_envelope_key(server.public_key, gate.gate.key);
+	hp_copy(node->sim->config.gate.key, gate.gate.key, PACER_KEY_BYTES); /* for tests to read */
 	make_identity(&greeter->own, 2 * config->seed + node->side);
 	greeter->identity = (struct hs_identity){ .agree = agree, .random = draw_bytes };
 	greeter->identity.context = &greeter->random;

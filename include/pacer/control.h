@@ -176,7 +176,7 @@ struct pacer_peer {
 
 #define PACER_GATE_OPEN 1    /* take hellos, as a server with an identity */
 #define PACER_GATE_COOKIES 2 /* have every client prove its address, and not only in a flood */
-#define PACER_DELAY_US_MAX 2000000
+#define PACER_DELAY_US_MAX 1000000 /* half of a client's longest wait for an answer */
 
 struct pacer_gate {
 	uint32_t flags;

@@ -1,7 +1,7 @@
 .PHONY: check-engine test-engine engine-test
 
 ENGINE_SLOW := secrets_do_not or nor_across or are_replaced or flood or goes_back or links_two or nor_with_any or changes_the_trace or cover_shows or chaos or lying_peer \
-	or lossy_path
+	or lossy_path or wild_replies
 
 engine-test: build
 	@$(NINJA) tests/engine/engine-test

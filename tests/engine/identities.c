@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Tunnels with identities: their sessions, what an observer sees, and what it can send. */
+#include <openssl/evp.h>
+
 #include "check.h"
 #include "base.h"
 
@@ -266,13 +268,19 @@ TEST(removing_a_peer_cancels_its_answer)
 	sim_destroy(sim);
 }
 
+static struct pacer_mailbox *mailbox_of(struct sim *sim, enum sim_side side)
+{
+	return (void *)((uint8_t *)sim->nodes[side].region +
+			pacer_mailbox_offset(&sim->config.limits[side]));
+}
+
 /* 20,000 genuine hellos a second come from addresses that hear nothing. */
 TEST(cookies_keep_the_rate_and_let_a_client_in_through_a_flood)
 {
 	struct sim_config config = cover(100000, 5000000, 0);
 	struct sim *sim = start_recorded(config, RARELY);
 	struct pacer_address *address = &sim->nodes[SIM_CLIENT].address, own = *address;
-	uint64_t random = 1, posted;
+	uint64_t random = 1;
 
 	sim_run(sim, SECOND);
 	for (uint64_t i = 0; i < 200000; i++) {
@@ -288,9 +296,82 @@ TEST(cookies_keep_the_rate_and_let_a_client_in_through_a_flood)
 	EQUAL(cells_between(sim, SIM_SERVER, 2 * SECOND, 4 * SECOND), 20000);
 	EQUAL(PUBLIC(sim, SIM_SERVER, handshakes), 2);
 	EQUAL(cells_between(sim, SIM_SERVER, 10 * SECOND, 11 * SECOND), 10000);
-	posted = ((struct pacer_mailbox *)((uint8_t *)sim->nodes[SIM_SERVER].region +
-					   pacer_mailbox_offset(&sim->config.limits[SIM_SERVER])))
-			 ->posted;
-	CHECK(posted < 20);
+	CHECK(mailbox_of(sim, SIM_SERVER)->posted < 20);
 	sim_destroy(sim);
+}
+
+/* Often one that is in range, or just past it. */
+static uint64_t wild(uint64_t *random)
+{
+	return draw(random, 0, 3) ? draw(random, 0, 4) : sim_random(random);
+}
+
+static void spoil_next_reply(struct sim *sim, enum sim_side side, uint64_t *random)
+{
+	struct pacer_mailbox *mailbox = mailbox_of(sim, side);
+	struct pacer_pigeonhole *hole =
+		pacer_pigeonhole(mailbox, &sim->config.limits[side], mailbox->collected);
+	struct pacer_reply *reply = &hole->reply;
+	uint32_t *fields[] = { &reply->flags,	   &reply->tunnel, &reply->shape,
+			       &reply->timeout_ms, &reply->spi,	   &reply->room };
+
+	hole->replied = mailbox->collected + 1;
+	reply->flags |= PACER_REPLY_ACCEPTED;
+	*fields[draw(random, 0, 5)] = wild(random);
+	if (!draw(random, 0, 3))
+		reply->name = draw(random, 0, 1) ? mailbox->names[0] : wild(random);
+}
+
+/* Of any kind and size, with the client's ticket and a good tag, around noise. */
+static void send_noisy_envelope(struct sim *sim, enum sim_side to, uint64_t *random)
+{
+	static const uint64_t sizes[] = { PACER_SHORT_CELL, PACER_CELL_MIN, PACER_CELL_STOCK };
+	int length = draw(random, 0, 3) ? sizes[draw(random, 0, 2)]
+					: 4 * draw(random, 32, PACER_CELL_MAX / 4),
+	    moved;
+	EVP_CIPHER_CTX *gcm = EVP_CIPHER_CTX_new();
+	uint8_t packet[PACER_CELL_MAX], *tag = packet + length - 16;
+
+	for (int i = 0; i < length; i++)
+		packet[i] = i < 12 ? heard.last[SIM_CLIENT][i] : sim_random(random);
+	packet[4] = draw(random, 0, 4);
+	CHECK(EVP_EncryptInit(gcm, EVP_aes_256_gcm(), sim->config.gate.key, packet + 12) &&
+	      EVP_EncryptUpdate(gcm, NULL, &moved, packet + 4, 8) &&
+	      EVP_EncryptUpdate(gcm, packet + 24, &moved, packet + 24, length - 40) &&
+	      EVP_EncryptFinal(gcm, tag, &moved) &&
+	      EVP_CIPHER_CTX_ctrl(gcm, EVP_CTRL_AEAD_GET_TAG, 16, tag));
+	EVP_CIPHER_CTX_free(gcm);
+	sim_inject(sim, to, sim->now + 1, packet, length);
+}
+
+/* The sanitizers do most of the checking. */
+TEST(wild_replies_and_envelopes_do_no_lasting_harm)
+{
+	uint64_t renewals = 0, challenges = 0;
+
+	for (current_seed = 0; current_seed < 12; current_seed++) {
+		struct sim *sim = start_recorded(
+			current_seed % 2 ? cover(1000000, 5000000, 0) : exchanges(), 1);
+		uint64_t random = current_seed;
+
+		sim_run(sim, SETTLED);
+		while (sim->now < 6 * SECOND) {
+			enum sim_side side = draw(&random, 0, 1);
+
+			if (!draw(&random, 0, 9))
+				spoil_next_reply(sim, side, &random);
+			if (!draw(&random, 0, 9))
+				send_noisy_envelope(sim, side, &random);
+			sim_run(sim, sim->now + MS);
+		}
+		renewals += PUBLIC(sim, SIM_SERVER, renewals);
+		challenges += PUBLIC(sim, SIM_SERVER, cookies_sent);
+		CHECK(sim_restart(sim, SIM_CLIENT));
+		sim_connect(sim, sim->now + 2 * SECOND, STEPS(WRITE(100), READ_ALL, CLOSE),
+			    STEPS(READ(100), WRITE(50000), CLOSE));
+		CHECK(sim_finish(sim, 30 * SECOND));
+		check_whole(sim->connections[0]);
+		finish_clean(sim);
+	}
+	CHECK(renewals && challenges);
 }

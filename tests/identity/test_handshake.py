@@ -12,6 +12,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import x25519
 from noise.connection import Keypair, NoiseConnection
 
+from pacer import abi
 from pacer.abi import handshake as hs
 from pacer.abi.handshake import Policy, Result
 from pacer.lab.checkout import REPOSITORY
@@ -226,6 +227,21 @@ def test_whoever_breaks_x25519_still_lacks_the_secret():
     client.read_message(answered(bytes(client.write_message(bytes(lent))), server))
     assert server.terms.post_quantum
     assert bytes(server.secret) != reference_secret(client, True)
+
+
+def test_a_desk_with_more_letters_than_time_still_replies_in_time():
+    """Letters come, and are collected, three times as fast as it replies."""
+    memory, party = create_string_buffer(1 << 20), hs.Party(ctypes.pointer(CLIENT), Policy.KEM_OFF)
+    party.server[:] = SERVER.public_key
+    mailbox, limits = abi.Mailbox.from_buffer(memory), abi.Limits(cell=256, tunnels=1, letters=256)
+    desk, mailbox.posted, in_time = hs.Desk(ctypes.addressof(memory), limits), 224, 0
+    for _ in range(500):
+        assert C.hs_desk_take(byref(desk))
+        mailbox.posted += 3
+        mailbox.collected += 3
+        in_time += desk.taken > mailbox.collected
+        assert C.hs_desk_call(byref(desk), byref(party)) == Result.OK
+    assert in_time > 450
 
 
 def test_python_has_the_layouts_of_c():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,7 @@ from pacer.config import keys
 from pacer.lab.servers import dial, read_all, read_exactly, tcp_server
 from pacer.lab.traffic import assert_echoes, assert_port_echoes
 from pacer.lab.tunnel import connect, pacer, serve, up
+from pacer.runtime.reception import REST
 
 SERVER = """
 listen = "127.0.0.1:0"
@@ -113,8 +115,11 @@ def test_anyone_may_come_within_the_caps(tmp_path, ids):
         assert name_of(first).startswith("anyone-") and server.counters()["cookies_sent"]
         second = come(None)
         server.wait_for_log("in `max_per_address`")
+        left_after = time.monotonic()
         first.stop()
         assert name_of(second).startswith("anyone-")
+        # Else an address that kept leaving would hold many tunnels' numbers at once.
+        assert time.monotonic() - left_after > REST
         assert [name_of(come(ids.alice)) for _ in "12"] == ["alice"] * 2
         come(ids.alice)
         server.wait_for_log("alice, at the limit in `max_total_rate`")

@@ -73,7 +73,7 @@ class Reception:
         self._rosters: dict[tuple[Path, ...], Roster] = {}
         self._reading, self._throttle = threading.Lock(), Throttle()
         self._visitors: dict[Device, Visitor] = {}
-        self._resting: dict[int, float] = {}  # until when, by tunnel
+        self._resting: dict[int, tuple[float, Visitor]] = {}  # until when, by tunnel
         self._serials: OrderedDict[Device, int] = OrderedDict()
         self._shares: Counter[bytes] = Counter()
         self._rate = self._next_tunnel = 0
@@ -98,9 +98,10 @@ class Reception:
         if host:
             self._party = party_of(host.identity, host.mix)
         same = old and host and (old.identity, old.mix) == (host.identity, host.mix)
-        for visitor in list(self._visitors.values()):
-            if not same or self._find(visitor.device[0]) != (visitor.name, visitor.group):
-                self._dismiss(visitor, "its terms have changed")
+        self._dismiss(
+            [each for each in self._visitors.values() if not (same and self._is_allowed(each))],
+            "its terms have changed",
+        )
 
     def recount(self) -> None:
         """Call when the tenant's shapes may have changed."""
@@ -121,6 +122,9 @@ class Reception:
                 return member.name, group
         anyone = self._host.anyone
         return (f"anyone-{key[:8].hex()}", anyone) if anyone else None
+
+    def _is_allowed(self, visitor: Visitor) -> bool:
+        return self._find(visitor.device[0]) == (visitor.name, visitor.group)
 
     def _refuse(self, reason: str, message: str | None = None) -> None:
         self._refusals[reason] += 1
@@ -183,7 +187,6 @@ class Reception:
             visitor.handshake = describe(party.terms.post_quantum, host.mix)
 
     def _count(self, visitor: Visitor, sign: int) -> None:
-        self._rate += sign * visitor.rate
         self._shares[visitor.share] += sign
         if not self._shares[visitor.share]:
             del self._shares[visitor.share]
@@ -206,6 +209,7 @@ class Reception:
         tenant.seat(
             self._next_tunnel, Client(name, None, group.shape, group.services), bool(group.sources)
         )
+        self._rate += rate
         visitor = self._visitors[device] = Visitor(
             self._next_tunnel, device, name, group, rate, share
         )
@@ -213,16 +217,21 @@ class Reception:
 
     def _release(self, visitor: Visitor, why: str) -> None:
         del self._visitors[visitor.device]
-        self._count(visitor, -1)
+        self._rate -= visitor.rate
+        # A stranger's number counts while it rests, or one address could take all by leaving often.
+        if visitor.group.sources:
+            self._count(visitor, -1)
         self._tenant.unseat(visitor.tunnel)
-        self._resting[visitor.tunnel] = time.monotonic() + REST
+        self._resting[visitor.tunnel] = time.monotonic() + REST, visitor
         if visitor.up and visitor.group.sources:
             say(f"tunnel from {visitor.name} is down: {why}")
 
-    def _dismiss(self, visitor: Visitor, why: str) -> None:
+    def _dismiss(self, visitors: list[Visitor], why: str) -> None:
         """The engine also forgets any answer that we have written, and it has not yet sent."""
-        self._tenant.control.call(abi.Op.PEER, abi.Peer(visitor.tunnel, abi.Role.NONE))
-        self._release(visitor, why)
+        removals = (bytes(abi.Peer(each.tunnel, abi.Role.NONE)) for each in visitors)
+        self._tenant.control.run_all(abi.Op.PEER, removals)
+        for visitor in visitors:
+            self._release(visitor, why)
 
     def sweep(self) -> None:
         with self._reading:
@@ -231,21 +240,23 @@ class Reception:
                 if sources in wanted and roster.has_changed():
                     roster.read(self._complain)
         with self._tenant.lock:
+            unwanted = [each for each in self._visitors.values() if not self._is_allowed(each)]
+            self._dismiss(unwanted, "it was revoked or has expired")
             # The engine sets a tunnel's name before it counts the letter as collected.
             collected, now = self._mailbox.collected, time.monotonic()
             for visitor in list(self._visitors.values()):
                 name = self._names[visitor.tunnel]
-                if self._find(visitor.device[0]) != (visitor.name, visitor.group):
-                    self._dismiss(visitor, "it was revoked or has expired")
-                elif name == abi.NAME_NONE and collected >= visitor.letter:
+                if name == abi.NAME_NONE and collected >= visitor.letter:
                     self._release(visitor, "its connections were reset")
                 elif name > abi.NAME_OFFERED and not visitor.up:
                     visitor.up = True
                     if visitor.group.sources:
                         say(f"tunnel from {visitor.name} is up, by {visitor.handshake}")
-            for tunnel in [tunnel for tunnel, until in self._resting.items() if until < now]:
-                del self._resting[tunnel]
-                del self._tenant.seats[tunnel]
+            for visitor in [visitor for until, visitor in self._resting.values() if until < now]:
+                del self._resting[visitor.tunnel]
+                del self._tenant.seats[visitor.tunnel]
+                if not visitor.group.sources:
+                    self._count(visitor, -1)
 
     def handshakes(self) -> dict[int, str]:
         """Of the visitors that have a session, by tunnel."""
