@@ -47,14 +47,15 @@ def cover_flags(gbit, epoch_us=1000, guard_us=None):
     return [*shape, *engine, "--cpu", cpus[0]], [*engine, "--cpu", cpus[-1]]
 
 
-def pacer(folder, seconds, gbit, prefix=(), veth=False):
+def pacer(folder, seconds, gbit, prefix=(), veth=False, identities=False):
     """Returns Gbit/s, and the share of batches that were late."""
     server, client = cover_flags(gbit)
+    client += ["--renew", "1s"] * identities
     with ExitStack() as stack:
         sides = stack.enter_context(linked_namespaces()) if veth else None
         near, far = (side.prefix for side in sides) if sides else ((), ())
         port = stack.enter_context(iperf_server(prefix=far))
-        where = {"between": sides, "prefixes": (prefix, prefix)}
+        where = {"between": sides, "prefixes": (prefix, prefix), "identities": identities}
         tunnel = stack.enter_context(Tunnel(folder, port, *server, client_flags=client, **where))
         rate = iperf(seconds, tunnel.port, prefix=near)
         ends = [end.counters() for end in (tunnel.server, tunnel.client)]

@@ -96,9 +96,9 @@ def test_version(machine, series, capsys):
     assert machine.run("cat /sys/kernel/slab/TCP/poison").strip() == "1"
 
 
-def start_pacer(machine, words, awaited):
+def start_pacer(machine, words, awaited, keys="--key /client.key"):
     pid = machine.start(
-        f"pacer {words} --key /client.key --priority 0 --epoch 5ms --guard-cap 1ms",
+        f"pacer {words} {keys} --priority 0 --epoch 5ms --guard-cap 1ms",
         "/tmp/pacer.log",
     )
     machine.wait_until(f"grep '{awaited}' /tmp/pacer.log || ! kill -0 {pid}")
@@ -160,14 +160,18 @@ def test_reload(machine):
     machine.run("insmod /gpace.ko")
 
 
-def test_client_end(machine, tmp_path, key):
-    page = "library/stdtypes.html"
+def test_client_end_with_an_identity(machine, tmp_path):
+    page, ids = "library/stdtypes.html", tunnel.Identities(tmp_path)
+    for file in (ids.server_key, ids.alice):
+        machine.run(f"(umask 077; echo {file.read_text().strip()} >/{file.name})")
+    calling = "--server-key /server.pub --identity /alice.key --renew 1s --answer-delay 500ms"
     with (
         servers.nginx(tmp_path / "web") as web,
-        tunnel.serve(tmp_path, key, web.http, "--learn") as server,
+        tunnel.serve(tmp_path, ids, web.http, "--learn") as server,
     ):
         words = f"connect --peer {HOST_ADDRESS}:{server.port} --local 127.0.0.1:9000"
-        client = start_pacer(machine, words, "listening")
+        client = start_pacer(machine, words, "listening", calling)
+        server.wait(lambda: server.counters()["renewals"], "replace a session", 240)
         digest = machine.run(f"wget -qO- http://127.0.0.1:9000/{page} | sha256sum").split()[0]
         assert digest == hashlib.sha256((web.root / page).read_bytes()).hexdigest()
         assert "gpace-control" in machine.run(f"ls -l /proc/{client}/fd")
