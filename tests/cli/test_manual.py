@@ -6,7 +6,7 @@ from pathlib import Path
 from pacer import config
 from pacer.abi import counters
 from pacer.config import schedule, settings
-from pacer.lab.tunnel import make_key
+from pacer.lab.tunnel import Identities, make_key
 
 MANUAL = Path(__file__).parents[2] / "Documentation"
 
@@ -26,6 +26,15 @@ def test_examples(tmp_path):
         make_key(tmp_path / f"{name}.key")
     [site] = config.load(tmp_path / "pacer.toml").schedules
     assert (site.default, site.capacity(7)) == (schedule.Timing(), 98_496)
+
+
+def test_the_example_of_identities(tmp_path):
+    (tmp_path / "pacer.toml").write_text(example("identities.md"))
+    Identities(tmp_path)
+    host = config.load(tmp_path / "pacer.toml").host
+    assert [group.shape for group in host.groups] == ["fast", "slow"]
+    keys = settings.names(settings.Handshake) + settings.names(settings.Admission)
+    assert unmentioned("identities.md", keys) == []
 
 
 def test_nothing_is_left_out():

@@ -20,6 +20,17 @@ PARTS: list[str] = [
 ]
 FILES = 4
 LARGEST = 1 << 20
+NEXT = """\
+The client needed only the server's public key. To do the same for a server of your own:
+
+  pacer genkey --identity > server.key
+  pacer pubkey < server.key > server.pub
+  pacer serve --listen 0.0.0.0:4500 --to 127.0.0.1:8080 --cover 20mbit \\
+      --identity server.key --allow-anyone
+  pacer connect --peer SERVER:4500 --server-key server.pub --local 127.0.0.1:9000
+
+To let in only those whom you name, see `pacer invite --help`.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,6 +100,7 @@ def _conclude(result: Result) -> int:
         "page. This schedule is loose, and has one class. `pacer cluster` and `pacer profile` fit "
         "one to your site."
     )
+    print(NEXT)
     again = f" Fetches made again after a stall: {result.repeats}." if result.repeats else ""
     print(f"Departures that Pacer counted: {_listed(result.departures) or 'none'}.{again}")
     return status

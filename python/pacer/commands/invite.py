@@ -135,7 +135,9 @@ def run(args: argparse.Namespace) -> int:
     invited = Invitations(folders, invitations.peer_of(args.peer, server), cell, server)
     rest = _enrol(args, invited, path)
     name, folder = next(iter(folders.items()))
-    others = f", and the other {len(folders) - 1:,} theirs" if len(folders) > 1 else ""
-    print(f"Give {name} the folder {folder}{others}, by a private way. It calls {invited.peer}.")
+    gift = f"{name} the folder {folder}"
+    if len(folders) > 1:
+        gift = f"each of the {len(folders):,} its folder, such as {folder}"
+    print(f"Give {gift}, by a private way. It calls {invited.peer}.")
     print(rest)
     return EXIT_DONE
