@@ -1,8 +1,8 @@
 (* SPDX-License-Identifier: MIT OR GPL-2.0-only *)
 (* All that is claimed. To review the proof, read this file, paper/Model.v and model/. *)
 From Pacer.paper Require Model Security Slips.
-From Pacer.model Require Cover Applications.
-From Pacer.proofs Require OneShape OneDoor Scripted Examples.
+From Pacer.model Require Cover Applications Load.
+From Pacer.proofs Require OneShape OneDoor Admission Scripted Examples.
 
 Module Paper.
   Import Model.
@@ -32,6 +32,23 @@ Module UnderExchanges.
     shape (net (shown (outcome c up1 up2 T1 A n))) = shape (net (shown (outcome c up1 up2 T2 A n))).
   Proof. eauto using equal_doors_equal_shapes, one_plan_equal_doors. Qed.
 End UnderExchanges.
+
+Module UnderLoad.
+  Import Applications Load.
+
+  Definition outcome c L up1 up2 T :=
+    run (admitting c L) (start c up1 up2, empty_line) (fillers c T).
+
+  Theorem one_plan_one_shape_under_load c L up1 up2 P T1 T2 A n :
+    valid c -> follows c P T1 -> follows c P T2 ->
+    shape (net (fst (shown (outcome c L up1 up2 T1 A n)))) =
+    shape (net (fst (shown (outcome c L up1 up2 T2 A n)))).
+  Proof. intros. do 3 f_equal. eapply Admission.one_plan_one_line; eassumption. Qed.
+
+  Theorem never_over_load c L up1 up2 T A n :
+    N.of_nat (length (places (snd (shown (outcome c L up1 up2 T A n))))) <= most L.
+  Proof. apply Admission.never_over_load. Qed.
+End UnderLoad.
 
 Module UnderCover.
   Import Cover.

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from pacer import abi
 from pacer.base.units import US
 from pacer.config import schedule
-from pacer.config.schedule import Class, Schedule, Timing
+from pacer.config.schedule import Class, Load, Schedule, Timing
 
 from .arrays import Ints
 from .samples import NEVER, Flags, Samples
@@ -21,6 +22,7 @@ DELAY_MISSES, SPACING_PERCENTILE, SPARE_CELLS_PERCENT = 0.01, 90, 10
 FIRST, DEFAULT = -1, 0
 HELD_OUT_SHARE = 0.2
 TIME_STEP_NS = 100 * US
+LOAD_SAMPLES, RUNNING_PERCENTILE = 100, 90
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,29 @@ def fit(samples: Samples, chosen: Flags, base: Schedule, goal: Goal) -> Schedule
         first=timing(FIRST, base.opening, chosen & exchanges.first),
         default=timing(DEFAULT, base.default, chosen & ~exchanges.first),
         classes=replies,
+    )
+
+
+def load_of(samples: Samples, site: Schedule) -> Load | None:
+    """Return the load that the exchanges met, or None if they are too few to tell.
+
+    Half of them came at this pace or faster, and a busier server misses more. So at this pace it
+    misses twice as often as in the whole log, at the most. Idle hours in a log count for nothing.
+    """
+    anchors = samples.exchanges.anchor
+    if len(anchors) < LOAD_SAMPLES:
+        return None
+    known, index = np.unique(groups(samples), return_inverse=True)
+    delays = np.array([reply_of(site, group).delay_ns for group in known.tolist()])
+    starts, ends = np.sort(anchors), np.sort(anchors + delays[index])
+    met = np.searchsorted(starts, starts, "right") - np.searchsorted(ends, starts, "right")
+    running = int(np.percentile(met, RUNNING_PERCENTILE, method="higher"))
+    # Requests come in bunches, a grid step apart, so the pace is taken over several of those.
+    span = min(max(4 * running, LOAD_SAMPLES // 2), len(starts) // 2)
+    interval = int(np.median(starts[span:] - starts[:-span])) // span
+    return Load(
+        min(max(running, 1), abi.FLOWS_MAX),
+        min(max(interval, 0) // US * US, schedule.MAX_SPACING_NS),
     )
 
 

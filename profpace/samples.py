@@ -18,6 +18,7 @@ from .arrays import Ints
 
 MAX_EVENTS = 20_000_000
 NEVER = -1
+PAUSE_NS = 100 * 10**9  # longer than any delay
 
 Events = NDArray[Any]
 Flags = NDArray[np.bool_]
@@ -32,6 +33,7 @@ class Exchanges:
     request_bytes: Ints
     reply_bytes: Ints
     indicated: Ints  # or NEVER
+    anchor: Ints  # from the start of the first log, with long pauses between runs
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Samples:
 def read(paths: Sequence[Path], think_ns: int) -> Samples:
     """A pause of more than `think_ns` is a choice, such as a click or a time-out, not a delay."""
     exchanges, writes, reactions = [], [], []
-    count = dropped = covered = cell = cut = 0
+    count = dropped = covered = cell = cut = clock = 0
     for events in _runs(paths):
         dropped += int(events["value"][events["kind"] == Kind.DROPPED].sum())
         if len(events) and events["kind"][0] == Kind.START:
@@ -71,6 +73,9 @@ def read(paths: Sequence[Path], think_ns: int) -> Samples:
         served, resets = _not_reset(events[server], think_ns)
         cut += resets
         found, written = _server(served[served["exchange"] > 0], think_ns, count)
+        if len(found.anchor):
+            found.anchor[:] += clock - found.anchor.min()
+            clock = min(int(found.anchor.max()) + PAUSE_NS, 1 << 62)
         count += len(found.class_id)
         exchanges.append(found)
         writes.append(written)
@@ -175,6 +180,7 @@ def _server(events: Events, think_ns: int, numbered_from: int) -> tuple[Exchange
         request_bytes=grouped.total(Kind.RELEASE),
         reply_bytes=grouped.total(Kind.WRITE),
         indicated=np.where(indicated == NEVER, NEVER, np.maximum(indicated - anchor, 0)),
+        anchor=anchor.copy(),
     )
     busy_until = grouped.last(Kind.RELEASE, Kind.WRITE)[owner]
     prompt_close = (grouped.kind == Kind.FIN) & (grouped.time - busy_until <= think_ns)

@@ -6,7 +6,7 @@ let compare (scenario : Log.scenario) =
   let before = repeats () in
   (try
      match scenario.shape with
-     | Of_exchanges schedule -> Replay_exchanges.run scenario schedule
+     | Of_exchanges (schedule, limit) -> Replay_exchanges.run scenario schedule limit
      | Of_cover schedule -> Replay_cover.run scenario schedule
    with Replay.Differs what ->
      Printf.printf "DIFFERS: seed %d, %s\n" scenario.seed what;

@@ -31,7 +31,7 @@ type epoch = {
   mutable released : (int * int) list; (* connection, mark *)
 }
 
-type shape = Of_exchanges of Exchanges.schedule | Of_cover of Cover.schedule
+type shape = Of_exchanges of Exchanges.schedule * Load.limit | Of_cover of Cover.schedule
 
 type scenario = {
   seed : int;
@@ -68,12 +68,13 @@ let shape epoch grid payload classes =
   match line () with
   | "cover", [ up; down; burst ] ->
       Of_cover { epoch; grid; payload; burst; gap = (function Client -> up | Server -> down) }
-  | "exchanges", [ max_part ] ->
+  | "exchanges", [ max_part; most; interval ] ->
       let first = timing () in
       let usual = timing () in
       let classes = Hashtbl.find_opt classes in
       Of_exchanges
-        { epoch; grid; payload; max_part; first; usual; classes; idle_step = 1_000_000_000 }
+        ( { epoch; grid; payload; max_part; first; usual; classes; idle_step = 1_000_000_000 },
+          { most = (if most = 0 then never else most); interval } )
   | other -> unexpected other
 
 let add e = function

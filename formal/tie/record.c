@@ -117,7 +117,7 @@ static void record_scenario(uint64_t seed)
 	if (shape->mode == PACER_MODE_COVER) {
 		SAY("cover", shape->up_ns, shape->down_ns, shape->burst_us * SIM_US);
 	} else {
-		SAY("exchanges", shape->max_part);
+		SAY("exchanges", shape->max_part, config->load.running, config->load.interval_ns);
 		record_timing(&shape->first);
 		record_timing(&shape->usual);
 	}

@@ -210,6 +210,10 @@ void scenario_draw(struct scenario *scenario, uint64_t seed, bool harsh)
 	scenario->connections = between(&draft, 1, SCENARIO_CONNECTIONS);
 	for (i = 0; i < scenario->connections; i++)
 		draw_connection(&draft, i);
+	if (one_in(&draft, 3)) {
+		config->load.running = between(&draft, 1, 2);
+		config->load.interval_ns = one_in(&draft, 3) ? 0 : epochs(&draft, 0, 12);
+	}
 }
 
 void scenario_run(struct scenario *scenario)

@@ -22,6 +22,7 @@ hypace_core_sources = files(
   'shaper/greeting.c',
   'shaper/health.c',
   'shaper/letters.c',
+  'shaper/load.c',
   'shaper/memory.c',
   'shaper/part.c',
   'shaper/receive.c',

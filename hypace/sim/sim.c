@@ -108,6 +108,10 @@ enum pacer_result sim_reload(struct sim *sim)
 		memcpy(command.classes.entries, config->classes + done,
 		       command.classes.count * sizeof(*config->classes));
 	}
+	if (!command.result && config->load.running) {
+		command = (struct pacer_command){ .op = PACER_OP_LOAD, .load = config->load };
+		sim_command(sim, SIM_SERVER, &command);
+	}
 	command.op = PACER_OP_COMMIT;
 	return command.result ?: sim_command(sim, SIM_SERVER, &command);
 }

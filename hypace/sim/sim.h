@@ -68,7 +68,8 @@ struct sim_config {
 	struct pacer_shape shape;
 	const struct pacer_class *classes; /* by rising id */
 	uint32_t class_count;
-	struct pacer_peer peer; /* for its timers and caps; the rest is filled in */
+	struct pacer_load_limit load; /* zeros for any */
+	struct pacer_peer peer;	      /* for its timers and caps; the rest is filled in */
 	struct sim_network network;
 	uint64_t seed;		/* of keys, nonces and the streams' content */
 	uint64_t socket_buffer; /* unread bytes that an application's socket holds */

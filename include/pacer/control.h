@@ -91,6 +91,7 @@ enum pacer_op {
 	PACER_OP_STOP = 6,    /* removes every peer; the next batch tells them */
 	PACER_OP_COUNTERS = 7,
 	PACER_OP_TUNNEL = 8,
+	PACER_OP_LOAD = 12, /* adds to the last staged shape */
 	/* For identities. Both need a mailbox. */
 	PACER_OP_GATE = 16,
 	PACER_OP_DIAL = 17, /* after GATE; as PEER, which also removes it */
@@ -149,6 +150,12 @@ struct pacer_classes {
 	uint32_t count;
 	uint32_t reserved;
 	struct pacer_class entries[PACER_CLASSES_PER_COMMAND];
+};
+
+/* The most that the tunnels of a shape may give their server. Other requests wait. */
+struct pacer_load_limit {
+	uint32_t running;     /* exchanges between their anchor and their delay; at least 1 */
+	uint32_t interval_ns; /* from one anchor to the next, or 0 */
 };
 
 enum pacer_role {
@@ -295,6 +302,7 @@ struct pacer_command {
 	union {
 		struct pacer_shape shape;
 		struct pacer_classes classes;
+		struct pacer_load_limit load;
 		struct pacer_peer peer;
 		struct pacer_gate gate;
 		struct pacer_dial dial;

@@ -45,7 +45,9 @@
 	X(renewals, 0, "Sessions that were replaced while their flows went on") \
 	X(cookies_sent, 0, "Hellos that were sent a cookie, to prove their address with") \
 	X(hellos_turned_away, 0, "Hellos dropped because too many were waiting") \
-	X(late_handshakes, 1, "Steps of a handshake that were dropped because the tenant was too slow")
+	X(late_handshakes, 1, "Steps of a handshake that were dropped because the tenant was too slow") \
+	X(load_waits, 0, "Requests that waited because the server had its schedule's load") \
+	X(load_wait_us, 0, "Microseconds that they waited, in all")
 
 /* Kept by the filler. Secret: for the tenant alone. */
 #define PACER_SECRET_COUNTERS(X) \

@@ -13,6 +13,7 @@ MUST_HAPPEN = [
     *(f"{kind} slots" for kind in ["request", "reply", "continuation", "late", "closing"]),
     *(f"{kind} slots" for kind in ["constant cover", "burst", "repeated"]),
     *(f"epochs with {what}" for what in ["a slot held back", "a part held back", "an idle server"]),
+    "epochs with a request in line",
     "releases",
     "changes of session",
 ]
@@ -32,6 +33,11 @@ BUGS = {
         "shaper/source.c",
         "hp_max(source->due, floor)",
         "source->due",
+    ),
+    "a place is given up when the class is read": (
+        "shaper/exchange.c",
+        "hp_load_hold_until(shaper, flow, part.start);",
+        "hp_load_hold_until(shaper, flow, decided);",
     ),
     "a continuation has the wrong length": ("shaper/exchange.c", "2ull * source", "3ull * source"),
     "a burst forgets its bytes too late": (

@@ -118,6 +118,19 @@ def test_grid_comes_from_a_clients_reactions(log, profile, tmp_path):
     assert profile(log.save(), client.save())[0].grid_ns == 17 * MS
 
 
+def test_the_load_is_that_which_most_exchanges_met(log, profile):
+    """Two bursts of a request each 2 ms, an hour apart, and then a trickle."""
+    times = [*range(0, 400, 2), *range(3_600_000, 3_600_400, 2), *range(4_000_000, 4_100_000, 1000)]
+    for flow, time in enumerate(times, 1):
+        anchor = (1000 + time - flow) * MS  # Log adds a millisecond for each flow
+        log.flow([(anchor, 1, Kind.RELEASE, 9), (anchor + 15 * MS, 1, Kind.WRITE, 9)])
+        log.events[-1] = log.events[-1]._replace(time_ns=log.events[-2].time_ns + 1)
+    site, result = profile(log.save())
+    assert site.load == schedule.Load(running=8, interval_ns=2 * MS)
+    assert result["load"] == {"running": 8, "interval_ns": 2 * MS}
+    assert profile(log.path, "--any-load")[0].load is None
+
+
 def test_torn_dropped_and_restarted_logs(log, profile):
     log.request(1, [(MS, 100)])
     log.save()
@@ -130,7 +143,7 @@ def test_torn_dropped_and_restarted_logs(log, profile):
         file.write(b"torn")
     _, result = profile(log.path)
     assert result["samples"] == {"first": 3, "1": 2}
-    assert "the logs lack 5 events" in result["warnings"][-1]
+    assert "the logs lack 5 events" in result["warnings"][-2]
 
 
 def test_logs_without_exchanges_are_refused(log, command, tmp_path):

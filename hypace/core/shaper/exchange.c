@@ -3,7 +3,7 @@
  * Exchanges: which part comes next, and when.
  *
  *   client                                          server
- *   grid point: new or pending -> request part ---> whole: release it, and anchor
+ *   grid point: new or pending -> request part ---> whole: in its turn, release it and anchor
  *                                                   anchor + decide: read the class
  *   whole: hold it             <--- reply part <--- anchor + delay
  *   grid point: release it
@@ -139,6 +139,8 @@ static void answer(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind,
 	/* Where what does not fit is reset, nothing is kept for later. */
 	if (flow->source.tunnel->terms.flags & PACER_SHAPE_RESET)
 		part.indicator = 0;
+	if (kind == HP_REPLY)
+		hp_load_hold_until(shaper, flow, part.start);
 	hp_part_queue(shaper, flow, part);
 }
 
@@ -245,7 +247,7 @@ static void stop_looking(struct hp_shaper *shaper, struct hp_flow *flow)
 }
 
 static void part_arrived(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind,
-			 uint8_t flags)
+			 uint8_t flags, uint32_t cells)
 {
 	struct hp_tunnel *tunnel = flow->source.tunnel;
 	bool server = hp_is_server(tunnel), opens = kind == (server ? HP_REQUEST : HP_REPLY);
@@ -272,6 +274,8 @@ static void part_arrived(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t
 		flow->turned = flow->answering = true;
 		stop_looking(shaper, flow);
 	}
+	if (flow->turn.cost || (flow->turned && hp_load_limits(shaper, tunnel)))
+		hp_load_wait(shaper, flow, hp_part_cost(cells, tunnel->cell));
 }
 
 /* Each slot comes once, so a part is whole when its slots, dummies too, add up. */
@@ -289,11 +293,27 @@ static void complete_parts(struct hp_shaper *shaper, struct hp_flow *flow)
 			tunnel->held_cost += hp_part_cost(flow->in[place].got, tunnel->cell);
 			shaper->holding += hp_part_cost(flow->in[place].got, tunnel->cell);
 		}
-		part_arrived(shaper, flow, flow->in[place].kind, flow->in[place].flags);
+		part_arrived(shaper, flow, flow->in[place].kind, flow->in[place].flags,
+			     flow->in[place].got);
 		hp_zero(&flow->in[place], sizeof(flow->in[place]));
 		flow->parts_arrived++;
 	}
 	hp_flow_free_if_closed(shaper, flow);
+}
+
+/*
+ * A client holds parts until a grid point, and its applications then have a step to read them, all
+ * after their sender has been told that they arrived. While those may fill their half of the pool,
+ * it takes no more. The next grid points make room, whatever the network does. Requests in line may
+ * have half of that half. Past it, a server takes cells only from tunnels that have none waiting.
+ */
+static bool has_room(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel)
+{
+	uint64_t room = hp_room(shaper->env.limits.rx_blocks);
+
+	if (hp_is_server(tunnel))
+		return !tunnel->requests.first || shaper->in_line <= room / 2;
+	return shaper->holding + hp_min(shaper->in_line, room / 2) <= room;
 }
 
 bool hp_exchange_take(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
@@ -301,14 +321,8 @@ bool hp_exchange_take(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 {
 	struct hp_flow *flow;
 
-	/*
-	 * A client holds parts until a grid point, and its applications then have a step to read
-	 * them, all after their sender has been told that they arrived. While those may fill their
-	 * half of the pool, it takes no more. The next grid points make room, whatever the network
-	 * does.
-	 */
-	if (hp_is_server(tunnel) ? !hp_flows_open_up_to(shaper, tunnel, header->flow)
-				 : shaper->holding > hp_room(shaper->env.limits.rx_blocks))
+	if (!has_room(shaper, tunnel) ||
+	    (hp_is_server(tunnel) && !hp_flows_open_up_to(shaper, tunnel, header->flow)))
 		return false;
 	flow = hp_part_take(shaper, tunnel, header, body);
 	if (flow)
@@ -323,9 +337,12 @@ static void release(struct hp_shaper *shaper, struct hp_flow *flow)
 		return;
 	flow->turned = false;
 	if (hp_is_server(flow->source.tunnel)) {
+		const struct pacer_timing *timing = timing_of(shaper, flow);
+
 		flow->anchor = shaper->env.now;
-		hp_timer_set(shaper, &flow->timer,
-			     shaper->env.now + timing_of(shaper, flow)->decide_us * HP_US, decide);
+		hp_timer_set(shaper, &flow->timer, flow->anchor + timing->decide_us * HP_US,
+			     decide);
+		hp_load_hold_until(shaper, flow, flow->anchor + timing->delay_us * HP_US);
 	} else {
 		watch(shaper, flow, true);
 	}
@@ -335,12 +352,12 @@ static void release(struct hp_shaper *shaper, struct hp_flow *flow)
 bool hp_exchanges_release(struct hp_shaper *shaper)
 {
 	struct hp_tunnel *tunnel;
+	struct hp_flow *flow;
 	bool released = false;
 
 	while ((tunnel = hp_pop(&shaper->releasing, struct hp_tunnel, releasing))) {
 		uint64_t step = hp_max(tunnel->terms.grid_us * HP_US, shaper->env.host.epoch_ns);
 		uint64_t rest = tunnel->held.first ? step - shaper->env.host.epoch_ns : 0;
-		struct hp_flow *flow;
 
 		released |= tunnel->held.first != NULL;
 		shaper->holding -= tunnel->released_cost;
@@ -352,5 +369,7 @@ bool hp_exchanges_release(struct hp_shaper *shaper)
 			hp_timer_set(shaper, &tunnel->grid,
 				     hp_grid_after(tunnel, shaper->env.now + rest), grid_point);
 	}
+	for (; (flow = hp_load_next(shaper)); released = true)
+		release(shaper, flow);
 	return released;
 }

@@ -159,6 +159,14 @@ static enum pacer_result stage_classes(struct hp_shaper *shaper,
 	return result;
 }
 
+static enum pacer_result stage_load(struct hp_schedule *staged, const struct pacer_load_limit *load)
+{
+	if (!staged->shape_count)
+		return PACER_BAD_COMMAND;
+	staged->shapes[staged->shape_count - 1].load = *load;
+	return load->running ? PACER_OK : PACER_BAD_VALUE;
+}
+
 static enum pacer_result commit(struct hp_shaper *shaper)
 {
 	struct hp_tunnel *tunnel, *end = shaper->tunnels + shaper->env.limits.tunnels;
@@ -185,6 +193,8 @@ enum pacer_result hp_schedule_command(struct hp_shaper *shaper, const struct pac
 		result = stage_shape(shaper, &command->shape);
 	} else if (command->op == PACER_OP_CLASSES) {
 		result = stage_classes(shaper, &command->classes);
+	} else if (command->op == PACER_OP_LOAD) {
+		result = stage_load(shaper->staged, &command->load);
 	} else {
 		result = commit(shaper);
 	}

@@ -15,7 +15,7 @@ struct hp_shaper *hp_shaper_create(struct hp_arena *arena, const struct pacer_li
 	uint8_t *contexts = hp_carve(arena, 2 * limits->tunnels, session_size);
 	struct hp_flow *flows = hp_carve(arena, flow_count, sizeof(*flows));
 	struct hp_slot *slots = hp_carve(arena, limits->in_flight, sizeof(*slots));
-	struct hp_alarm *heap = hp_carve(arena, 1 + timers, sizeof(*heap));
+	struct hp_alarm *heap = hp_carve(arena, 1 + timers + PACER_SHAPES_MAX, sizeof(*heap));
 	struct pacer_class *classes = hp_carve(arena, 2 * limits->classes, sizeof(*classes));
 	struct hp_table key_ids, flow_ids, spis;
 
@@ -138,6 +138,7 @@ enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
 	case PACER_OP_BEGIN:
 	case PACER_OP_SHAPE:
 	case PACER_OP_CLASSES:
+	case PACER_OP_LOAD:
 		return hp_schedule_command(shaper, command);
 	case PACER_OP_COMMIT:
 		return commit(shaper, command);

@@ -12,6 +12,8 @@
  *   tunnel.grid    grid points; a server's look at idle flows             exchange.c, cover.c
  *   source.timer   the next slot of a part, of cover, or of a message     source.c
  *   flow.timer     a server's `decide`, then its looks for late bytes     exchange.c
+ *   turn.end       the reply is due, and its exchange leaves its place    load.c
+ *   line.timer     the next request may be admitted                       load.c
  */
 #ifndef HP_SHAPER_H
 #define HP_SHAPER_H
@@ -23,7 +25,7 @@
 #include "identity.h"
 
 #define HP_TIMERS_PER_TUNNEL 6
-#define HP_TIMERS_PER_FLOW 2
+#define HP_TIMERS_PER_FLOW 3
 
 /* Without an acknowledgement for this long, a tunnel is silent. */
 #define HP_SILENCE (2 * HP_SECOND)
@@ -78,6 +80,21 @@ struct hp_memory {
 	struct hp_list waiting[HP_LANES];
 };
 
+/* The requests of one shape that wait for its server, and the count of those that it has. */
+struct hp_line {
+	struct hp_list tunnels;
+	struct hp_timer timer;
+	uint64_t next_at;
+	uint32_t running;
+};
+
+/* A flow's way through a line. */
+struct hp_turn {
+	struct hp_timer end;
+	struct hp_line *line; /* while it has a place */
+	uint64_t since, cost; /* while it waits */
+};
+
 struct hp_flow {
 	struct hp_node node;
 	struct hp_link member;	/* of the tunnel's flows, or free */
@@ -85,6 +102,7 @@ struct hp_flow {
 	struct hp_link held;	/* has parts to release */
 	struct hp_source source;
 	struct hp_timer timer;
+	struct hp_turn turn;
 	struct hp_part next; /* runs when the source is free and memory is reserved */
 	struct {
 		uint32_t unacked, cost;
@@ -113,6 +131,7 @@ struct hp_terms {
 struct hp_shape {
 	struct pacer_shape given;
 	struct hp_terms terms;
+	struct pacer_load_limit load;
 	uint32_t first_class, classes;
 };
 
@@ -136,6 +155,8 @@ struct hp_tunnel {
 	struct hp_node node; /* a server's, by key id */
 	struct hp_link sending, acking, greeting, releasing, waiting[HP_LANES];
 	struct hp_list ready, flows, held;
+	struct hp_link in_line;
+	struct hp_list requests; /* flows that wait in line, by their `held` */
 	struct hp_path path;
 	uint32_t index, role, cell;
 	uint32_t turn;	 /* cells sent in its present turn */
@@ -197,6 +218,8 @@ struct hp_shaper {
 	uint64_t heard_at, starved_at; /* of any tunnel: a cell, and want of a slot */
 	uint32_t flow_work;	       /* flows that may still be opened or stirred in this epoch */
 	bool memory_freed;
+	struct hp_line lines[PACER_SHAPES_MAX];
+	uint64_t in_line; /* the cost of the requests in them */
 
 	struct hp_packet *batch;
 	uint8_t *batch_end;
@@ -276,6 +299,14 @@ bool hp_memory_ask(struct hp_shaper *shaper, struct hp_flow *flow);
 struct hp_flow *hp_memory_next(struct hp_shaper *shaper);
 void hp_memory_return(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t cost);
 void hp_memory_cancel(struct hp_shaper *shaper, struct hp_flow *flow);
+
+/* load.c */
+bool hp_load_limits(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel);
+void hp_load_wait(struct hp_shaper *shaper, struct hp_flow *flow, uint32_t cost);
+/* A flow whose turn has come, or NULL. Follow with hp_load_hold_until(), if it is anchored. */
+struct hp_flow *hp_load_next(struct hp_shaper *shaper);
+void hp_load_hold_until(struct hp_shaper *shaper, struct hp_flow *flow, uint64_t due);
+void hp_load_cancel(struct hp_shaper *shaper, struct hp_flow *flow);
 
 /* part.c */
 struct hp_flow *hp_flow_open(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t id);

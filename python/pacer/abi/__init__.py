@@ -68,6 +68,7 @@ class Op(IntEnum):
     STOP = 6
     COUNTERS = 7
     TUNNEL = 8
+    LOAD = 12
     GATE = 16
     DIAL = 17
     BIND = 64
@@ -174,6 +175,10 @@ class Class(Structure):
 
 class Classes(Structure):
     _fields_ = [*_all(c_uint32, "count reserved"), ("entries", Class * CLASSES_PER_COMMAND)]
+
+
+class LoadLimit(Structure):
+    _fields_ = _all(c_uint32, "running interval_ns")
 
 
 class Peer(Structure):

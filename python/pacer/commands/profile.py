@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--think", type=time, default="100ms", help="longer pauses are no reaction (default: 100ms)"
     )
+    add(
+        "--any-load",
+        action="store_true",
+        help="admit any load, and not only that of the logs; more than theirs may then miss",
+    )
     add("--json", action="store_true", help="print the result as JSON")
 
 
@@ -87,6 +92,8 @@ def _describe(site: Schedule, counts: dict[int, int], prediction: fit.Prediction
             f"{_name(group):>8} {counts[group]:>8} {format_time(reply.delay_ns):>8} "
             f"{reply.cells:>6} {format_time(reply.spacing_ns):>8}"
         )
+    if site.load:
+        print(f"Load: {site.load}, as in the logs. More waits; to admit more, log more.")
     if prediction:
         print(
             f"Predicted from {prediction.exchanges:,} held-out exchanges:\n"
@@ -129,17 +136,21 @@ def run(args: argparse.Namespace) -> int:
     if tested.any() and not tested.all():
         prediction = fit.predict(found, tested, fit.fit(found, ~tested, base, goal), args.slack)
     site = fit.fit(found, np.ones_like(tested), base, goal)
+    site = replace(site, load=None if args.any_load else fit.load_of(found, site) or base.load)
     aim = f"a miss rate of {percent(args.miss_rate)}" if args.miss_rate else "the paper's rule"
     schedule.dump(
         site, args.output, f"Fitted by `pacer profile` to {len(tested):,} exchanges, for {aim}."
     )
 
     warnings = list(_warnings(found, counts, site, goal.enough))
+    if not site.load and not args.any_load:
+        warnings.append(f"any load is admitted; to limit it, log {fit.LOAD_SAMPLES} exchanges")
     if args.json:
         result = {
             "format": 1,
             "samples": {_name(group): count for group, count in counts.items()},
             "prediction": asdict(prediction) if prediction else None,
+            "load": asdict(site.load) if site.load else None,
             "warnings": warnings,
         }
         print(json.dumps(result, indent=2))

@@ -64,6 +64,18 @@ class Class:
 
 
 @dataclass(frozen=True)
+class Load:
+    """The most that the server is given. Other requests wait for their anchor."""
+
+    running: int  # exchanges between their anchor and their delay
+    interval_ns: int = 0  # from one anchor to the next
+
+    def __str__(self) -> str:
+        pace = f", {SECOND / self.interval_ns:,.1f} a second" if self.interval_ns else ""
+        return f"{self.running:,} at once{pace}"
+
+
+@dataclass(frozen=True)
 class Schedule:
     grid_ns: int = 10 * MS
     default: Timing = Timing()
@@ -72,6 +84,7 @@ class Schedule:
     max_part: int = 1024
     overflow: str = "continue"
     cell: int = abi.CELL_STOCK  # the size that the counts of cells assume
+    load: Load | None = None  # None: any
 
     @property
     def opening(self) -> Timing:
@@ -111,7 +124,7 @@ _SITE_KEYS = ("cell", "max_part", "overflow")
 
 def _read(top: Table) -> Schedule:
     top.check_format(FORMAT)
-    top.allow(("format", *_SITE_KEYS, "default", "first", "class"))
+    top.allow(("format", *_SITE_KEYS, "default", "first", "class", "load"))
     if not any(key in top for key in ("format", "default", "first", "class")):
         raise top.error(None, "holds no schedule; for the stock one, write format = 1")
     usual = top.table("default")
@@ -137,7 +150,16 @@ def _read(top: Table) -> Schedule:
         max_part=home("max_part").integer("max_part", stock.max_part, 1, max_cells(cell)),
         overflow=home("overflow").choice("overflow", stock.overflow, OVERFLOWS),
         cell=cell,
+        load=_load(top.table("load")) if "load" in top else None,
     )
+
+
+def _load(table: Table) -> Load:
+    table.allow(("running", "interval"))
+    if "running" not in table and "interval" not in table:
+        raise table.error(None, "is empty; set running or interval, or remove it")
+    running = table.integer("running", abi.FLOWS_MAX, 1, abi.FLOWS_MAX)
+    return Load(running, _time(table, "interval", 0, 0, MAX_SPACING_NS))
 
 
 def _time(table: Table, key: str, stock: int, low: int, high: int) -> int:
@@ -206,6 +228,9 @@ def dumps(schedule: Schedule, comment: str = "", notes: Mapping[int, str] | None
     top = {"format": FORMAT} | {key: getattr(schedule, key) for key in _SITE_KEYS}
     usual = {"grid": format_time(schedule.grid_ns)} | default
     lines = [*remark(comment), *tomlkit.dumps(top | {"default": usual}).splitlines()]
+    if load := schedule.load:
+        limits = {"running": load.running, "interval": format_time(load.interval_ns)}
+        lines += ["", "[load]", *tomlkit.dumps(limits).splitlines()]
     if schedule.first:
         lines += ["", "[first]", *changes(schedule.first)]
     for class_id, reply in sorted(schedule.classes.items()):

@@ -198,6 +198,8 @@ class Tenant:
         runs = (classes[start : start + step] for start in range(0, len(classes), step))
         bodies = (bytes(abi.Classes(len(run), 0, tuple(run))) for run in runs)
         self.control.run_all(abi.Op.CLASSES, bodies)
+        if isinstance(each, shape.Exchanges) and (load := each.schedule.load):
+            self.control.call(abi.Op.LOAD, abi.LoadLimit(load.running, load.interval_ns))
 
     def _open_log(self, config: Config) -> None:
         """A log that was moved away is begun anew, which is how it is rotated."""
