@@ -137,3 +137,9 @@ def parse_name(text: str) -> str:
         if not re.fullmatch(r"[a-z0-9_.-]{1,253}", host):
             raise ValueError(f"{text!r} is not a host name; write as www.example.org:443") from None
     return join(host, port)
+
+
+def parse_published(text: str) -> str:
+    """As parse_name(), or *.NAME for every name that has one more label."""
+    name = text.strip()
+    return "*." * name.startswith("*.") + parse_name(name.removeprefix("*."))

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from .. import abi
-from ..base.address import Address, parse_local, parse_name, parse_remote
+from ..base.address import Address, parse_local, parse_published, parse_remote
 from ..base.errors import InputError
 from ..base.units import argument, parse_rate
 from ..config import Client, Config, Key, Service, keys, schedule, settings, shape
@@ -16,7 +16,7 @@ from ..runtime import supervisor
 
 def _parse_publication(text: str) -> tuple[str, Address | None]:
     name, equals, address = text.partition("=")
-    return parse_name(name), parse_remote(address) if equals else None
+    return parse_published(name), parse_remote(address) if equals else None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import abi
 from ..base import tomlfile
-from ..base.address import Address, parse_local, parse_name, parse_peer, parse_remote
+from ..base.address import Address, parse_local, parse_peer, parse_published, parse_remote
 from ..base.errors import InputError
 from ..base.tomlfile import Table
 from ..base.units import parse_rate, whole
@@ -254,7 +254,7 @@ def _shape(table: Table, engine: Engine) -> Shape:
 def _service(table: Table) -> Service:
     table.allow(("to", "names", "proxy_protocol", "hide_clients"))
     to = table.need("to", parse_remote, "127.0.0.1:8080")
-    names = tuple(table.each("names", parse_name))
+    names = tuple(table.each("names", parse_published))
     return Service(to, names, table.flag("proxy_protocol"), table.flag("hide_clients"))
 
 

@@ -107,7 +107,7 @@ def _reply(verdict: Verdict, socks: bool) -> bytes:
     return f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n{text}\n".encode()
 
 
-async def _splice(one: Stream, other: Stream) -> None:
+async def splice(one: Stream, other: Stream) -> None:
     """Copy both ways. Unless both streams end well, both sockets close with a reset."""
 
     async def copy(source: Stream, sink: Stream) -> None:
@@ -234,15 +234,16 @@ class Proxy:
                 server = Stream(flow)
                 await self._loop.sock_connect(flow, route.sockaddr)
                 await client.send(_reply(Verdict.OPEN, socks))
-                await _splice(client, server)
+                await splice(client, server)
 
     async def _route(self, name: str) -> Address | Verdict:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._listed.wait(), NAMES_WITHIN)
         if self.names is None:
             return Verdict.DOWN
-        if name in self.names:
-            return self._entrances[self.names[name]]
+        for published in (name, f"*.{name.partition('.')[2]}"):
+            if published in self.names:
+                return self._entrances[self.names[published]]
         if self._throttle.allows("refused"):
             say(f"the proxy refused {name}, which the server does not publish")
         return Verdict.UNPUBLISHED
