@@ -38,6 +38,7 @@ COMMANDS = {
     "verify": "record through a running tunnel, audit it, and check its counters",
     "simulate": "apply defences to traces, and table their cost and what they hide",
     "convert": "write a set of traces in another format",
+    "pseudonyms": "hide which tenant is visited, behind a personal name for each visitor",
 }  # type: dict[str, str]
 
 

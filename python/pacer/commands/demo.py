@@ -17,6 +17,7 @@ from ..demo.measure import Result, Visit
 # The other demos. Each is a module demo/NAME.py, whose run() returns the exit status.
 PARTS: list[str] = [
     # "name",
+    "pseudonyms",
 ]
 FILES = 4
 LARGEST = 1 << 20

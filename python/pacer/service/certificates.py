@@ -73,11 +73,13 @@ def new_authority(
     days: float = 3650,
     constraints: x509.NameConstraints | None = None,
     key: PrivateKey | None = None,
+    only: x509.ObjectIdentifier | None = None,
 ) -> Pair:
-    """A self-signed CA that signs only end certificates."""
+    """A self-signed CA that signs only end certificates, and if given, for `only` one usage."""
     extensions = [x509.BasicConstraints(True, 0), _usage(ca=True), constraints]
     critical = [(each, True) for each in extensions if each]
-    return _sign(name, key or new_key(), None, days, critical)
+    usage = [(x509.ExtendedKeyUsage([only]), False)] if only else []
+    return _sign(name, key or new_key(), None, days, [*critical, *usage])
 
 
 def _general_name(host: str) -> x509.GeneralName:

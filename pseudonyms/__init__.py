@@ -1,0 +1,1 @@
+"""Personal names that hide which tenant a visitor reaches. See Documentation/pseudonyms.md."""
