@@ -23,5 +23,5 @@ test-deb: deb
 	tests/deb/run dist/*.deb
 
 test-pip:
-	@$(APT) build-essential git libssl-dev pkg-config python3-dev python3-venv
+	@$(APT) build-essential git haproxy libssl-dev pkg-config python3-dev python3-venv
 	tests/pip/run
