@@ -27,7 +27,7 @@ include $(sort $(wildcard scripts/make/*.mk))
 .PHONY: build check test clean
 
 $(VENV)/ready: scripts/requirements.txt
-	@$(APT) build-essential libssl-dev pkg-config python3 python3-venv git
+	@$(APT) build-essential libp11-kit-dev libssl-dev pkg-config python3 python3-venv git
 	@[ "$$(uname -m)" != x86_64 ] || $(APT) libipsec-mb-dev
 	/usr/bin/python3 -m venv $(VENV)
 	$(PIP) -r $<

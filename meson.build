@@ -48,6 +48,32 @@ shared_module(
   install_dir: native_dir,
 )
 
+# The key centre's process store, and the PKCS#11 module that web servers load.
+p11_kit = dependency('p11-kit-1', required: false)
+if p11_kit.found()
+  pkcs11_header = p11_kit.partial_dependency(compile_args: true)
+  subdir('keycentre/native')
+  executable(
+    'pacer-keystore',
+    keystore_sources,
+    c_args: '-D_GNU_SOURCE',
+    dependencies: [pkcs11_header, libcrypto, dependency('dl'), dependency('threads')],
+    install: true,
+    install_dir: native_dir,
+  )
+  shared_module(
+    'pacer-pkcs11',
+    pkcs11_sources,
+    c_args: '-D_GNU_SOURCE',
+    dependencies: [pkcs11_header, libcrypto, dependency('threads')],
+    gnu_symbol_visibility: 'hidden',
+    # Its objects and connections must outlive a server's reload.
+    link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic'],
+    install: true,
+    install_dir: native_dir,
+  )
+endif
+
 subdir('hypace/core')
 subdir('gpace/core')
 subdir('gpace/daemon')
