@@ -39,6 +39,7 @@ COMMANDS = {
     "simulate": "apply defences to traces, and table their cost and what they hide",
     "convert": "write a set of traces in another format",
     "pseudonyms": "hide which tenant is visited, behind a personal name for each visitor",
+    "keys": "lease private keys to attested hosts, and revoke them",
 }  # type: dict[str, str]
 
 

@@ -24,4 +24,5 @@ test-deb: deb
 
 test-pip:
 	@$(APT) build-essential git haproxy libssl-dev pkg-config python3-dev python3-venv
+	@$(APT) $(KEYS_PACKAGES)
 	tests/pip/run

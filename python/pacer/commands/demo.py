@@ -18,6 +18,7 @@ from ..demo.measure import Result, Visit
 PARTS: list[str] = [
     # "name",
     "pseudonyms",
+    "keys",
 ]
 FILES = 4
 LARGEST = 1 << 20

@@ -29,6 +29,8 @@ def _folder() -> Iterator[Path]:
         path = SERVICE_FOLDER
     elif uid == 0 and os.access("/run", os.W_OK):
         path = Path("/run/pacer-0")
+    elif ours := [each for each in Path("/run").glob("pacer-*") if each.lstat().st_uid == uid]:
+        path = min(ours)  # that of a part's service, which has a user of its own
     elif os.access(runtime, os.W_OK):
         path = Path(runtime, "pacer")
     else:

@@ -37,10 +37,10 @@ def read(path: Path) -> bytes:
             with connection.makefile("rb") as stream:
                 secret = stream.read(MAX_SECRET)
     except OSError as error:
-        raise Absent(f"{path}: {error.strerror or error}; see `pacer keys status`") from None
+        raise Absent(f"{path}: {error.strerror or error}; see `pacer status`") from None
     if not secret:
         cause = "its lease is over, or this user is not among its readers"
-        raise Withheld(f"{path}: the node withholds this secret: {cause}; see `pacer keys status`")
+        raise Withheld(f"{path}: the node withholds this secret: {cause}; see `pacer status`")
     return secret
 
 

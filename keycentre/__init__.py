@@ -1,0 +1,1 @@
+"""The key centre: private keys on rented hosts, attested and revocable."""

@@ -1,0 +1,1 @@
+"""The agent on a rented host, and its two key stores."""

@@ -1,0 +1,1 @@
+"""Benchmarks of the key centre: `make bench-keys`."""
