@@ -61,15 +61,15 @@ void __wrap_hp_filler_part_acked(struct hp_filler *filler, uint32_t flow, uint16
 	__real_hp_filler_part_acked(filler, flow, part);
 }
 
-static void record_room(const struct hp_shaper *shaper, uint32_t envelopes)
+static void record_room(struct hp_shaper *shaper, uint32_t envelopes)
 {
-	const struct hp_tunnel *tunnel = shaper->tunnels;
+	struct hp_tunnel *tunnel = shaper->tunnels;
 	uint64_t budget = shaper->env.limits.cells_per_epoch - envelopes - !!tunnel->greeting.list -
 			  (tunnel->acking.list == &shaper->acking);
 
 	if (hp_tunnel_silent(shaper, tunnel) || (!tunnel->up && shaper->env.now > SLOW_HANDSHAKE))
 		record_stop();
-	SAY("batch", hp_min(hp_transport_room(&tunnel->transport, &shaper->env), budget),
+	SAY("batch", hp_min(hp_flight_room(shaper, tunnel), budget),
 	    hp_probe_timeout(&tunnel->transport) + tunnel->terms.up_ns);
 }
 

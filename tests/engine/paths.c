@@ -86,6 +86,54 @@ TEST(cover_fills_a_long_lossy_path)
 	}
 }
 
+/* Each host loses its CPU again and again: mostly for a time slice, and now and then for several.
+ */
+static void run_busy(struct sim *sim, uint64_t until)
+{
+	uint64_t state = sim->now;
+
+	while (sim->now < until) {
+		for (struct sim_node *node = sim->nodes; node < sim->nodes + 2; node++) {
+			if (node->stalled_until < sim->now)
+				node->stalled_until =
+					sim->now +
+					draw(&state, 0, draw(&state, 0, 19) ? 8 : 30) * MS;
+		}
+		sim_run(sim, sim->now + MS);
+	}
+}
+
+TEST(busy_hosts_fill_a_short_path)
+{
+	for (current_seed = 0; current_seed < 6; current_seed++) {
+		struct link link = { .cell_ns = CELL_NS(50), .queue_ns = 20 * MS };
+		struct sim *sim = over(&link, 51, 20 * MS, 10000 * (current_seed % 3));
+
+		run_busy(sim, 2 * SECOND + current_seed * MS);
+		link.passed = link.dropped = 0;
+		run_busy(sim, sim->now + 10 * SECOND);
+		CHECK(link.passed * link.cell_ns >= 9 * SECOND);
+		CHECK(link.dropped < link.passed / 20);
+		sim_destroy(sim);
+	}
+}
+
+TEST(lateness_moves_no_schedule_on_a_path_that_once_was_full)
+{
+	struct link link = { .cell_ns = CELL_NS(10), .queue_ns = 100 * MS };
+	struct sim *sim = over(&link, 20, 20 * MS, 0);
+	uint64_t sent;
+
+	sim_run(sim, 3 * SECOND);
+	link.cell_ns = CELL_NS(1000);
+	sim_run(sim, 8 * SECOND);
+	sent = PUBLIC(sim, SIM_SERVER, cells_sent);
+	run_busy(sim, 13 * SECOND);
+	sim_run(sim, 8 * SECOND + 10000 * CELL_NS(20));
+	EQUAL(PUBLIC(sim, SIM_SERVER, cells_sent) - sent, 10000);
+	sim_destroy(sim);
+}
+
 TEST(loss_does_not_slow_cover_that_the_path_can_carry)
 {
 	for (current_seed = 0; current_seed < 3; current_seed++) {

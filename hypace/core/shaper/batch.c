@@ -162,7 +162,7 @@ enum outcome {
 
 static enum outcome take_turn(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t budget)
 {
-	uint32_t room = hp_transport_room(&tunnel->transport, &shaper->env);
+	uint32_t room = hp_flight_room(shaper, tunnel);
 
 	for (; tunnel->ready.first || tunnel->transport.lost.first; room--, tunnel->turn++) {
 		if (!room) {

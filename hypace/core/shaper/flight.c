@@ -2,6 +2,7 @@
 /* Runs a tunnel's transport: keeps its time, and passes on what it learns of slots. */
 #include "shaper.h"
 
+#define CELLS_PER_ACK 4
 #define ACK_DELAY (16 * HP_MS)
 
 /* The transport may have room again, or a slot to send again. */
@@ -35,6 +36,14 @@ void hp_flight_arm(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 	wake_by(shaper, tunnel, hp_transport_deadline(&tunnel->transport, &shaper->env));
 }
 
+uint32_t hp_flight_room(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+{
+	const struct hp_source *source = hp_first(&tunnel->ready, struct hp_source, ready);
+	uint64_t due = source ? hp_max(source->due, hp_source_floor(shaper, tunnel)) : HP_NEVER;
+
+	return hp_transport_room(&tunnel->transport, &shaper->env, due);
+}
+
 void hp_flight_hold(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	tunnel->resumed_at = hp_congestion_hold(&tunnel->transport.path, shaper->env.now);
@@ -48,7 +57,7 @@ static bool may_delay(const struct hp_shaper *shaper, const struct hp_tunnel *tu
 	uint64_t spacing = hp_is_server(tunnel) ? terms->up_ns : terms->down_ns;
 
 	return terms->mode == PACER_MODE_COVER && !terms->burst_us &&
-	       spacing >= shaper->env.host.epoch_ns && spacing * HP_CELLS_PER_ACK <= ACK_DELAY;
+	       spacing >= shaper->env.host.epoch_ns && spacing * CELLS_PER_ACK <= ACK_DELAY;
 }
 
 void hp_flight_owe_ack(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool in_order)
@@ -60,7 +69,7 @@ void hp_flight_owe_ack(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool 
 		tunnel->unacked = 0;
 		tunnel->ack_by = shaper->env.now + ACK_DELAY;
 	}
-	delay = delay && ++tunnel->unacked < HP_CELLS_PER_ACK;
+	delay = delay && ++tunnel->unacked < CELLS_PER_ACK;
 	hp_append(delay ? &shaper->delaying : &shaper->acking, &tunnel->acking);
 }
 

@@ -340,6 +340,7 @@ void hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
 void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t step);
 
 /* flight.c */
+uint32_t hp_flight_room(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
 /* Slots wait, and the transport has no room for them. */
 void hp_flight_hold(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
 void hp_flight_arm(struct hp_shaper *shaper, struct hp_tunnel *tunnel);

@@ -19,6 +19,7 @@
 #define STALL (100 * HP_MS)
 #define MIN_RTT_LIFE (10 * HP_SECOND)
 #define PROBE_RTT_TIME (200 * HP_MS)
+#define LUMP_LIFE (500 * HP_MS)
 #define PLATEAU_ROUNDS 3
 #define CRUISE_ROUNDS 6
 #define UNDO_LOSSES_MAX 4
@@ -78,28 +79,17 @@ void hp_congestion_collapse(struct hp_congestion *path, uint64_t now)
 	path->window = COLLAPSED_WINDOW;
 }
 
-/* Whether slots wait for the pace, or did until the batch at hand. */
-static bool behind_pace(const struct hp_congestion *path, uint64_t now)
-{
-	return path->pace_held && (path->held_at != HP_NEVER || path->last_sent_at == now);
-}
-
-/* The pace does not save up for an idle sender, but a late host may make up what it missed. */
-static uint64_t pace_from(const struct hp_congestion *path, const struct hp_env *env)
-{
-	uint64_t credit = behind_pace(path, env->now) ? STALL : env->host.epoch_ns - 1;
-
-	return hp_max(path->pace_at, env->now - hp_min(env->now, credit));
-}
-
-uint32_t hp_congestion_room(const struct hp_congestion *path, const struct hp_env *env)
+uint32_t hp_congestion_room(struct hp_congestion *path, const struct hp_env *env, uint64_t due)
 {
 	uint32_t room = path->window - hp_min(path->in_flight, path->window);
-	uint64_t from = pace_from(path, env);
+	uint64_t now = env->now, late = hp_min(now - hp_min(due, now), STALL);
 
+	/* The pace does not save up for an idle sender, but a late host makes up what it missed. */
+	path->pace_at =
+		hp_max(path->pace_at, now - hp_min(now, hp_max(late, env->host.epoch_ns - 1)));
 	if (!path->spacing_ns)
 		return room;
-	return from > env->now ? 0 : hp_min(room, (env->now - from) / path->spacing_ns + 1);
+	return path->pace_at > now ? 0 : hp_min(room, (now - path->pace_at) / path->spacing_ns + 1);
 }
 
 static void end_hold(struct hp_congestion *path, uint64_t now)
@@ -115,18 +105,15 @@ void hp_congestion_sent(struct hp_congestion *path, const struct hp_env *env,
 		path->first_sent_at = path->delivered_at = env->now;
 	*stamp = (struct hp_stamp){ env->now, path->first_sent_at, path->delivered_at,
 				    path->delivered };
-	path->pace_held = behind_pace(path, env->now);
 	end_hold(path, env->now);
 	path->held_at = HP_NEVER;
-	path->last_sent_at = env->now;
-	path->pace_at = pace_from(path, env) + path->spacing_ns;
+	path->pace_at += path->spacing_ns;
 }
 
 uint64_t hp_congestion_hold(struct hp_congestion *path, uint64_t now)
 {
 	path->held_at = hp_min(path->held_at, now);
-	path->pace_held = path->in_flight < path->window;
-	return path->pace_held ? path->pace_at : HP_NEVER;
+	return path->in_flight < path->window ? path->pace_at : HP_NEVER;
 }
 
 static void cap_rates(struct hp_congestion *path, uint32_t most)
@@ -250,6 +237,25 @@ static void sample_rtt(struct hp_congestion *path, uint64_t now, uint64_t rtt)
 	path->min_rtt_at = now;
 }
 
+static void sample_lump(struct hp_congestion *path, uint64_t now, uint32_t count)
+{
+	struct hp_lumps *lumps = &path->lumps;
+	uint64_t expected = cells_in(path, now - lumps->began_at);
+
+	if (lumps->acked <= expected) {
+		lumps->began_at = now;
+		lumps->acked = expected = 0;
+	}
+	if (now - lumps->turned_at >= LUMP_LIFE) {
+		lumps->turned_at = now;
+		lumps->excess[1] = lumps->excess[0];
+		lumps->excess[0] = 0;
+	}
+	lumps->acked += count;
+	lumps->excess[0] =
+		hp_max(lumps->excess[0], hp_min(lumps->acked - expected, cells_in(path, STALL)));
+}
+
 static void set_controls(struct hp_congestion *path, uint32_t count)
 {
 	static const uint16_t gains[] = {
@@ -263,7 +269,8 @@ static void set_controls(struct hp_congestion *path, uint32_t count)
 	else if (path->state == HP_PROBE_RTT)
 		target = cells_in(path, rtt / 2);
 	else
-		target = cells_in(path, rtt + hp_max(rtt, LEAST_ROUND)) + HP_CELLS_PER_ACK - 1;
+		target = cells_in(path, rtt + hp_max(rtt, LEAST_ROUND)) +
+			 hp_max(path->lumps.excess[0], path->lumps.excess[1]);
 	target = hp_min(hp_max(target, LEAST_WINDOW), HP_WINDOW);
 	/* The first few samples are of too few packets to bound anything. */
 	if (path->delivered <= INITIAL_WINDOW)
@@ -286,6 +293,7 @@ void hp_congestion_acked(struct hp_congestion *path, struct hp_env *env, uint32_
 	path->first_sent_at = hp_max(path->first_sent_at, stamp->sent_at);
 	sample_rate(path, env, stamp);
 	sample_rtt(path, now, now - stamp->sent_at);
+	sample_lump(path, now, count);
 	if (stamp->sent_at >= path->round.began_at && now - path->round.began_at >= LEAST_ROUND)
 		end_round(path, env);
 	/* A drain does not go on for ever, since the queue may be somebody else's. */

@@ -63,9 +63,9 @@ struct hp_slot *hp_slot_new(struct hp_transport *transport, struct hp_slot_pool 
 	return slot;
 }
 
-uint32_t hp_transport_room(const struct hp_transport *transport, const struct hp_env *env)
+uint32_t hp_transport_room(struct hp_transport *transport, const struct hp_env *env, uint64_t due)
 {
-	return hp_max(hp_congestion_room(&transport->path, env), transport->probe);
+	return hp_max(hp_congestion_room(&transport->path, env, due), transport->probe);
 }
 
 void hp_transport_sent(struct hp_transport *transport, const struct hp_env *env,

@@ -53,8 +53,8 @@ struct hp_transport {
 void hp_transport_start(struct hp_transport *transport, uint64_t now, uint64_t rtt);
 void hp_transport_stop(struct hp_transport *transport, struct hp_slot_pool *pool);
 
-/* How many full cells may leave now. */
-uint32_t hp_transport_room(const struct hp_transport *transport, const struct hp_env *env);
+/* How many full cells may leave now, of which the first fell due then. */
+uint32_t hp_transport_room(struct hp_transport *transport, const struct hp_env *env, uint64_t due);
 /* NULL when the peer's window of slots, or this tunnel's share of the pool, is used up. */
 struct hp_slot *hp_slot_new(struct hp_transport *transport, struct hp_slot_pool *pool,
 			    const struct hp_env *env);
