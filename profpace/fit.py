@@ -142,16 +142,22 @@ def fit(samples: Samples, chosen: Flags, base: Schedule, goal: Goal) -> Schedule
 
     indicated = exchanges.indicated[chosen & (exchanges.indicated != NEVER)]
     decide = goal.limit(indicated) if len(indicated) else base.default.decide_ns
+    # Where flows begin with a TLS handshake, that need not wait for an indicator.
+    opening = exchanges.indicated[chosen & exchanges.first]
+    only_handshakes = len(indicated) and len(opening) and (opening == NEVER).all()
+    decides = decide, min(decide, goal.slack_ns) if only_handshakes else decide
     # A class with few samples or none gets at least the delay that all classes together need.
     pool = [times for group, times in delays.items() if group > DEFAULT]
     pooled = goal.limit(np.concatenate(pool)) if pool else 0
     for group, reply in replies.items():
         times = delays.get(group, np.empty(0, np.int64))
         delay = goal.limit(times) if len(times) else reply.delay_ns
-        if len(times) < goal.enough:
+        if len(times) < goal.enough and not (group == FIRST and only_handshakes):
             delay = max(delay, pooled)
         spacing = max(reply.spacing_ns, goal.min_spacing_ns)
-        replies[group] = Class(max(delay, decide + TIME_STEP_NS), reply.cells, spacing)
+        replies[group] = Class(
+            max(delay, decides[group == FIRST] + TIME_STEP_NS), reply.cells, spacing
+        )
 
     # A handshake lands in [default] when a grid point parts a connect from its first write. Room
     # for it costs little, unless [default] carries the site's own replies.
@@ -163,6 +169,7 @@ def fit(samples: Samples, chosen: Flags, base: Schedule, goal: Goal) -> Schedule
     def timing(group: int, old: Timing, members: Flags) -> Timing:
         reply = replies.pop(group)
         request_cells = _roomy(exchanges.request_bytes[members], old.request_cells, cell)
+        decide = decides[group == FIRST]
         return Timing(request_cells, decide, reply.delay_ns, reply.cells, reply.spacing_ns)
 
     return replace(
@@ -172,6 +179,16 @@ def fit(samples: Samples, chosen: Flags, base: Schedule, goal: Goal) -> Schedule
         default=timing(DEFAULT, base.default, chosen & ~exchanges.first),
         classes=replies,
     )
+
+
+def fit_and_test(
+    samples: Samples, base: Schedule, goal: Goal
+) -> tuple[Schedule, Prediction | None]:
+    """Fit to all the samples, and predict from a fit to most of them."""
+    tested, prediction = held_out(samples), None
+    if tested.any() and not tested.all():
+        prediction = predict(samples, tested, fit(samples, ~tested, base, goal), goal.slack_ns)
+    return fit(samples, np.ones_like(tested), base, goal), prediction
 
 
 def load_of(samples: Samples, site: Schedule) -> Load | None:

@@ -3,18 +3,11 @@
 from dataclasses import replace
 
 from pacer.config import schedule
-from pacer.config.schedule import Schedule
+from pacer.config.schedule import FRAMING_PERCENT, HEADER_BYTES, Schedule
+from pacer.config.schedule import cells_for_body as cells_for_body
 
 from .arrays import Ints
 from .plan import FIRST_CLASS, Plan
-
-# Headers and TLS session tickets take up to 2 KiB. TLS records and chunks add up to 1%.
-HEADER_BYTES = 2048
-FRAMING_PERCENT = 1
-
-
-def cells_for_body(size: int, cell: int) -> int:
-    return schedule.cells_for(-(-size * (100 + FRAMING_PERCENT) // 100) + HEADER_BYTES, cell)
 
 
 def largest_body(site: Schedule, class_id: int) -> int:

@@ -198,8 +198,8 @@ void gp_ready(struct gp_core *gp, struct gp_flow *flow, unsigned int events)
 	gp_pump(gp, flow);
 }
 
-enum gp_indication gp_indicate(struct gp_core *gp, struct gp_flow *flow, uint32_t class_id,
-			       uint64_t unread)
+enum gp_indication gp_indicate(struct gp_core *gp, struct gp_flow *flow, uint32_t asked,
+			       uint32_t class_id, uint64_t unread)
 {
 	/* A server that speaks first has read nothing, and can only mean the first exchange. */
 	bool current = flow->exchange == 1 || flow->rx_consumed > flow->exchange_start + unread;
@@ -213,6 +213,6 @@ enum gp_indication gp_indicate(struct gp_core *gp, struct gp_flow *flow, uint32_
 	flow->indicated = flow->exchange;
 	pacer_store(flow->ring->guest.indicator, (uint64_t)flow->exchange << 32 | class_id);
 	gp_publish(gp, flow);
-	gp_log(gp, flow, PACER_EVENT_INDICATE, class_id);
+	gp_log(gp, flow, PACER_EVENT_INDICATE, asked);
 	return GP_INDICATED;
 }

@@ -109,8 +109,11 @@ enum gp_indication {
 	GP_NO_EXCHANGES, /* a client's socket, or a flow under cover */
 };
 
-/* `unread` is how many of the bytes that write() took the application has not yet read. */
-enum gp_indication gp_indicate(struct gp_core *gp, struct gp_flow *flow, uint32_t class_id,
-			       uint64_t unread);
+/*
+ * The log gets the class that was `asked` for, and the engine `class_id`. `unread` is how many of
+ * the bytes that write() took the application has not yet read.
+ */
+enum gp_indication gp_indicate(struct gp_core *gp, struct gp_flow *flow, uint32_t asked,
+			       uint32_t class_id, uint64_t unread);
 
 #endif

@@ -160,38 +160,56 @@ bool gp_tenant_has_mail(struct gp_tenant *tenant)
 	return tenant->letters_seen != before;
 }
 
-static bool knows_class(const struct gp_tenant *tenant, uint32_t tunnel, uint32_t class_id)
+static bool is_size(uint32_t class_id)
+{
+	return class_id - PACER_SIZE_CLASS <= PACER_SIZE_MAX;
+}
+
+/* Returns whether the tunnel's schedule has the class, once a size has been rounded to one. */
+static bool find_class(const struct gp_tenant *tenant, uint32_t tunnel, uint32_t *class_id)
 {
 	const struct gp_shapes *shapes = &tenant->committed;
-	uint32_t shape = tenant->tunnels[tunnel].shape, low, high;
+	uint32_t shape = tenant->tunnels[tunnel].shape, asked = *class_id, first, end, low, high;
 
+	/* A size is secret, so it never reaches the engine as it is. */
+	if (is_size(asked))
+		*class_id = PACER_SIZE_CLASS;
 	if (shape >= shapes->count)
 		return false;
 	/* Learn mode is how classes come to have a schedule. */
-	if (!class_id || shapes->flags[shape] & PACER_SHAPE_LEARN)
+	if (!asked || shapes->flags[shape] & PACER_SHAPE_LEARN)
 		return true;
-	for (low = shapes->ends[shape], high = shapes->ends[shape + 1]; low < high;) {
+	first = shapes->ends[shape];
+	end = shapes->ends[shape + 1];
+	for (low = first, high = end; low < high;) {
 		uint32_t middle = low + (high - low) / 2;
 
-		if (shapes->ids[middle] == class_id)
-			return true;
-		if (shapes->ids[middle] < class_id)
+		if (shapes->ids[middle] < asked)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	return false;
+	if (is_size(asked) && low < end && is_size(shapes->ids[low]))
+		*class_id = shapes->ids[low];
+	else if (is_size(asked) && low > first && is_size(shapes->ids[low - 1]))
+		*class_id = shapes->ids[low - 1];
+	else
+		return low < end && shapes->ids[low] == asked;
+	return true;
 }
 
 /* An unknown class goes on to HyPace all the same, which counts it. */
-int gp_tenant_indicate(struct gp_tenant *tenant, struct gp_flow *flow, uint32_t class_id,
+int gp_tenant_indicate(struct gp_tenant *tenant, struct gp_flow *flow, uint32_t asked,
 		       uint64_t unread)
 {
-	enum gp_indication indication = gp_indicate(tenant->core, flow, class_id, unread);
+	uint32_t class_id = asked;
+	bool known = flow->tunnel < tenant->limits.tunnels &&
+		     find_class(tenant, flow->tunnel, &class_id);
+	enum gp_indication indication = gp_indicate(tenant->core, flow, asked, class_id, unread);
 
 	if (indication == GP_NO_EXCHANGES)
 		return GPACE_UNDER_COVER;
-	if (!knows_class(tenant, flow->tunnel, class_id))
+	if (!known)
 		return -ENOENT;
 	return indication == GP_IGNORED ? -EALREADY : 0;
 }

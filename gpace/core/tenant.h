@@ -78,7 +78,7 @@ void gp_tenant_find_mailbox(const struct gp_tenant *tenant, struct pacer_guest_m
 bool gp_tenant_has_mail(struct gp_tenant *tenant);
 
 /* As gp_indicate(). Returns what GPACE_IOC_INDICATE does, or minus its errno. */
-int gp_tenant_indicate(struct gp_tenant *tenant, struct gp_flow *flow, uint32_t class_id,
+int gp_tenant_indicate(struct gp_tenant *tenant, struct gp_flow *flow, uint32_t asked,
 		       uint64_t unread);
 
 const struct pacer_backend *gp_backend_of(struct gp_tenant *tenant, const struct gp_flow *flow);

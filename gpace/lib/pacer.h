@@ -36,6 +36,15 @@ enum pacer_indication {
  */
 int pacer_indicate(int socket, uint32_t class_id);
 
+/*
+ * What to indicate for a reply whose body has `bytes`. It gets the smallest of the schedule's size
+ * classes that holds so many, or else the largest. Only that class is public.
+ */
+static inline uint32_t pacer_size_class(uint64_t bytes)
+{
+	return 4000000000u + (uint32_t)(bytes < 100000000u ? bytes : 100000000u);
+}
+
 #ifdef __cplusplus
 }
 #endif

@@ -4,11 +4,13 @@
  *
  *	pacer_map FILE | off;	take the class from a map that `pacer cluster` wrote
  *	pacer_class VALUE;	take it from here, unless VALUE is empty; may hold variables
+ *	pacer_from_reply on;	take it from the reply's Pacer-Class header, or else its size
  *	$pacer_class		the class that was indicated
  *
  * The class is chosen once the location is known, and before any file or upstream is touched,
  * so a slow disk can't make an indicator late. A request that is answered sooner, such as a
- * redirect or a bad request, indicates just before its header is written.
+ * redirect or a bad request, indicates just before its header is written. So does one
+ * under pacer_from_reply, where a map or pacer_class stands in for the size.
  */
 #include <ngx_config.h>
 #include <ngx_core.h>
@@ -20,6 +22,7 @@
 struct pacer_conf {
 	struct gp_classmap *map;
 	ngx_http_complex_value_t *class_value;
+	ngx_flag_t from_reply;
 };
 
 ngx_module_t ngx_http_pacer_module;
@@ -36,28 +39,59 @@ static ngx_int_t choose_class(ngx_http_request_t *r)
 
 	if (conf->class_value && ngx_http_complex_value(r, conf->class_value, &text) == NGX_OK &&
 	    text.len) {
-		ngx_int_t class_id = ngx_atoi(text.data, text.len);
+		uint32_t class_id;
 
-		if (class_id != NGX_ERROR && class_id <= UINT32_MAX)
+		if (gp_parse_class((const char *)text.data, text.len, &class_id))
 			return class_id;
 		ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
 			      "pacer: \"pacer_class\" is not a class number");
 	}
 	if (conf->map)
 		return gp_classmap_find(conf->map, (const char *)r->uri.data, r->uri.len);
+	/* A length of -1 is unknown, and gets the largest class. */
+	if (conf->from_reply)
+		return pacer_size_class(r->header_only ? 0 : r->headers_out.content_length_n);
 	return NGX_DECLINED;
 }
 
-static void indicate(ngx_http_request_t *r)
+/* Takes the header out of the reply. Returns its class, or NGX_DECLINED. */
+static ngx_int_t take_header(ngx_http_request_t *r)
+{
+	static ngx_str_t name = ngx_string("Pacer-Class");
+	ngx_int_t found = NGX_DECLINED;
+	ngx_list_part_t *part;
+
+	for (part = &r->headers_out.headers.part; part; part = part->next) {
+		ngx_table_elt_t *header = part->elts, *end = header + part->nelts;
+		uint32_t class_id;
+
+		for (; header < end; header++) {
+			if (!header->hash || header->key.len != name.len ||
+			    ngx_strncasecmp(header->key.data, name.data, name.len))
+				continue;
+			header->hash = 0;
+			if (gp_parse_class((const char *)header->value.data, header->value.len,
+					   &class_id))
+				found = class_id;
+			else
+				ngx_log_error(
+					NGX_LOG_ERR, r->connection->log, 0,
+					"pacer: the Pacer-Class header is not a class number");
+		}
+	}
+	return found;
+}
+
+static void indicate(ngx_http_request_t *r, ngx_int_t class_id)
 {
 	/* Unlike a module's context, a variable outlives an internal redirect. */
 	ngx_http_variable_value_t *done = &r->variables[class_index];
 	const char *warning;
-	ngx_int_t class_id;
 
 	if (r != r->main || done->valid)
 		return;
-	class_id = choose_class(r);
+	if (class_id == NGX_DECLINED)
+		class_id = choose_class(r);
 	if (class_id == NGX_DECLINED)
 		return;
 	warning = gp_indicate_request(r->connection->fd, class_id,
@@ -73,13 +107,18 @@ static void indicate(ngx_http_request_t *r)
 
 static ngx_int_t preaccess_handler(ngx_http_request_t *r)
 {
-	indicate(r);
+	struct pacer_conf *conf = ngx_http_get_module_loc_conf(r, ngx_http_pacer_module);
+
+	if (!conf->from_reply)
+		indicate(r, NGX_DECLINED);
 	return NGX_DECLINED;
 }
 
 static ngx_int_t header_filter(ngx_http_request_t *r)
 {
-	indicate(r);
+	struct pacer_conf *conf = ngx_http_get_module_loc_conf(r, ngx_http_pacer_module);
+
+	indicate(r, conf->from_reply ? take_header(r) : NGX_DECLINED);
 	return next_header_filter(r);
 }
 
@@ -128,6 +167,7 @@ static void *create_conf(ngx_conf_t *cf)
 	if (conf) {
 		conf->map = NGX_CONF_UNSET_PTR;
 		conf->class_value = NGX_CONF_UNSET_PTR;
+		conf->from_reply = NGX_CONF_UNSET;
 	}
 	return conf;
 }
@@ -138,6 +178,7 @@ static char *merge_conf(ngx_conf_t *cf, void *outer, void *inner)
 
 	ngx_conf_merge_ptr_value(conf->map, parent->map, NULL);
 	ngx_conf_merge_ptr_value(conf->class_value, parent->class_value, NULL);
+	ngx_conf_merge_value(conf->from_reply, parent->from_reply, 0);
 	return NGX_CONF_OK;
 }
 
@@ -182,6 +223,13 @@ static ngx_command_t commands[] = {
 		.set = ngx_http_set_complex_value_slot,
 		.conf = NGX_HTTP_LOC_CONF_OFFSET,
 		.offset = offsetof(struct pacer_conf, class_value),
+	},
+	{
+		.name = ngx_string("pacer_from_reply"),
+		.type = ANY_LEVEL | NGX_CONF_FLAG,
+		.set = ngx_conf_set_flag_slot,
+		.conf = NGX_HTTP_LOC_CONF_OFFSET,
+		.offset = offsetof(struct pacer_conf, from_reply),
 	},
 	ngx_null_command,
 };

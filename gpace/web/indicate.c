@@ -2,10 +2,7 @@
 #include "indicate.h"
 
 #include <errno.h>
-#include <stddef.h>
 #include <time.h>
-
-#include <pacer.h>
 
 #define QUIET_SECONDS 60
 
@@ -41,6 +38,17 @@ static const char *warn(struct warning *warning)
 					 false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
 		return NULL;
 	return warning->text;
+}
+
+bool gp_parse_class(const char *text, size_t length, uint32_t *class_id)
+{
+	uint64_t number = 0;
+	size_t i;
+
+	for (i = 0; i < length && number <= UINT32_MAX && text[i] >= '0' && text[i] <= '9'; i++)
+		number = 10 * number + (text[i] - '0');
+	*class_id = number;
+	return length && i == length && number <= UINT32_MAX;
 }
 
 const char *gp_indicate_request(int socket, uint32_t class_id, bool multiplexed)

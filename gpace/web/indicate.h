@@ -4,7 +4,10 @@
 #define GPACE_WEB_INDICATE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+
+#include <pacer.h>
 
 /*
  * Indicates the class of a request; @multiplexed says that it came by HTTP/2 or later. Returns
@@ -12,5 +15,9 @@
  */
 __attribute__((visibility("hidden"))) const char *gp_indicate_request(int socket, uint32_t class_id,
 								      bool multiplexed);
+
+/* Reads a header's value. False if it is not a class number. */
+__attribute__((visibility("hidden"))) bool gp_parse_class(const char *text, size_t length,
+							  uint32_t *class_id);
 
 #endif

@@ -147,7 +147,7 @@ static bool run_step(struct sim_node *node, struct sim_app *app, const struct si
 		return app->wake <= sim->now;
 	case SIM_INDICATE:
 		if (app->flow)
-			gp_indicate(node->gpace, app->flow, step->value,
+			gp_indicate(node->gpace, app->flow, step->value, step->value,
 				    app->delivered - app->read);
 		break;
 	case SIM_SHUTDOWN:

@@ -27,7 +27,7 @@ enum pacer_event_kind {
 	 * server, an exchange's last RELEASE is its anchor.
 	 */
 	PACER_EVENT_RELEASE = 3,
-	PACER_EVENT_INDICATE = 4, /* value: the class. Only an exchange's first is logged. */
+	PACER_EVENT_INDICATE = 4, /* value: the class, unrounded. Only an exchange's first. */
 	PACER_EVENT_WRITE = 5,	  /* the application wrote; value: how many bytes */
 	PACER_EVENT_FIN = 6,	  /* the application ended its stream */
 	PACER_EVENT_RESET = 7,	  /* the application reset the flow, or refused it */

@@ -12,6 +12,13 @@
 /* Versions count from 0, so that a caller need set only fd and class_id. */
 #define GPACE_INDICATOR_VERSION 0
 
+/*
+ * Class PACER_SIZE_CLASS + n, for n up to PACER_SIZE_MAX, is for a body of n bytes at the most.
+ * GPace rounds such an indicator up to a size class that the schedule has, or down to its largest.
+ */
+#define PACER_SIZE_CLASS 4000000000u
+#define PACER_SIZE_MAX 100000000u
+
 struct gpace_indicator {
 	int32_t fd; /* the server's end of a connection that came through a tunnel */
 	uint32_t class_id;

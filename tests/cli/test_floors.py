@@ -14,7 +14,7 @@ PARTS = sorted(path.parent.name for path in REPOSITORY.glob("*/__init__.py"))
 FLOORS = [
     ["base", "aliases"],
     ["abi", "indicator"],
-    ["config"],
+    ["config", "web"],
     ["runtime", "service"],
     ["lab"],
     PARTS,

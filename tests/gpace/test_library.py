@@ -9,7 +9,7 @@ import pytest
 import pacer
 from gpace.rig import Rig, eventually
 from gpace.scenarios import flow
-from pacer import Indication
+from pacer import Indication, abi
 from pacer.base.address import Address
 from pacer.config import Client
 from pacer.runtime import module, sources
@@ -60,6 +60,8 @@ def test_python_agrees_with_the_headers(tmp_path):
         "GPACE_IOC_INDICATE": module.IOC_INDICATE,
         "GPACE_IOC_COMMAND": module.IOC_COMMAND,
         "GPACE_IOC_REGION": module.IOC_REGION,
+        "PACER_SIZE_CLASS": abi.SIZE_CLASS,
+        "PACER_SIZE_MAX": abi.SIZE_MAX,
         "PACER_LINK_VERSION": module.LINK_VERSION,
         "sizeof(struct pacer_attach)": module.ATTACH.size,
         **{f"PACER_{each.name}": each.value for each in Indication},

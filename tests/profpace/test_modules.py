@@ -5,10 +5,11 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pytest
 
+from pacer.abi import SIZE_MAX, size_class
 from pacer.lab import servers, sites
 from pacer.lab.tunnel import Tunnel
 
@@ -69,6 +70,44 @@ def test_a_location_can_name_its_class(server, site, tmp_path):
     }
     with server(tmp_path / "web", *site, extra[server]) as web:
         assert indicated(web, "/api/x") == 77
+
+
+def upstream(connection):
+    """Answers /HEADER with that header, and a body in two pieces."""
+    header = unquote(connection.recv(4096).split()[1].decode().rpartition("/")[2])
+    connection.sendall(f"HTTP/1.0 200 OK\r\n{header}\r\n\r\n".encode() + bytes(20_000))
+    time.sleep(0.02)
+    connection.sendall(bytes(20_000))
+
+
+def test_a_reply_names_its_class_or_gives_its_size(server, site, tmp_path):
+    with servers.tcp_server(upstream) as port:
+        extra = {
+            sites.nginx: f"""pacer_from_reply on;
+                location /up/ {{ proxy_pass http://127.0.0.1:{port}; }}
+                location /set/ {{ proxy_pass http://127.0.0.1:{port}; pacer_class 5; }}""",
+            sites.apache: f"""PacerFromReply On
+                LoadModule proxy_module /usr/lib/apache2/modules/mod_proxy.so
+                LoadModule proxy_http_module /usr/lib/apache2/modules/mod_proxy_http.so
+                ProxyPassMatch ^/(up|set)/ http://127.0.0.1:{port}
+                <Location /set/>\nPacerClass 5\n</Location>""",
+        }
+        with server(tmp_path / "web", site[0], None, extra[server]) as web:
+            for target, expected in {
+                "/up/pacer-class:7": 7,
+                "/up/Content-Length:40000": size_class(40_000),
+                "/up/Pacer-Class:4294967296": size_class(SIZE_MAX),
+                "/up/Other:1": size_class(SIZE_MAX),
+                "/set/Content-Length:40000": 5,
+                "/set/Pacer-Class:7": 7,
+                "/case": size_class((site[0] / "case").stat().st_size),
+            }.items():
+                assert indicated(web, target, "Pacer-Class: 1\r\n") == expected, target
+            assert size_class(0) < indicated(web, "/missing") < size_class(1000)
+            with servers.dial(web.http) as connection:
+                connection.sendall(b"GET /up/Pacer-Class:7 HTTP/1.0\r\n\r\n")
+                assert b"pacer" not in servers.read_all(connection).lower()
+            assert web.log.read_text().count("not a class number") == 1
 
 
 def test_hits_of_apaches_quick_cache_get_their_class(site, tmp_path):

@@ -6,6 +6,7 @@ from itertools import count
 import numpy as np
 import pytest
 
+from pacer import abi
 from pacer.abi import eventlog
 from pacer.abi.eventlog import Event, Kind
 from pacer.base.units import MS, US
@@ -129,6 +130,29 @@ def test_the_load_is_that_which_most_exchanges_met(log, profile):
     assert site.load == schedule.Load(running=8, interval_ns=2 * MS)
     assert result["load"] == {"running": 8, "interval_ns": 2 * MS}
     assert profile(log.path, "--any-load")[0].load is None
+
+
+def test_size_classes_hide_distinct_replies_and_last(log, profile):
+    sizes = [1000 + 37 * n * n for n in range(40)]
+    for size in sizes + [sizes[3]] * 100:
+        log.request(abi.size_class(size), [(MS, size + 300)])
+    site, result = profile(log.save(), "--min-size", 6)
+    *limits, top = site.size_limits()
+    assert np.bincount(np.searchsorted(limits, sizes)).min() >= 6 and len(limits) > 4
+    assert (limits[-1], top) == (sizes[-1], 4 * sizes[-1])
+    assert all(site.capacity(abi.size_class(n)) > n + 2048 for n in site.size_limits())
+    assert f"<={limits[0]}" in result["samples"]
+
+    later = Log(log.path.with_name("later.log"))
+    for size in (5, 2 * sizes[-1]):
+        later.request(abi.size_class(size), [(MS, size + 300)])
+    assert profile(later.save())[0].size_limits() == [*limits, top, 8 * sizes[-1]]
+
+
+def test_a_handshake_does_not_wait_for_a_slow_indicator(log, profile):
+    log.request(1, [(90 * MS, 100)], indicated=80 * MS)
+    site, _ = profile(log.save())
+    assert (site.default.decide_ns, site.first.delay_ns) == (80 * MS, 20 * MS)
 
 
 def test_torn_dropped_and_restarted_logs(log, profile):

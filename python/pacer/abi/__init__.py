@@ -46,6 +46,15 @@ ENVELOPE_BYTES = 56
 NAME_NONE = 0
 NAME_OFFERED = 1
 
+# From ioctl.h.
+SIZE_CLASS = 4_000_000_000
+SIZE_MAX = 100_000_000
+
+
+def size_class(body_bytes: int) -> int:
+    """What to indicate for a body of this size. GPace rounds it up to a class of the schedule."""
+    return SIZE_CLASS + min(max(body_bytes, 0), SIZE_MAX)
+
 
 class Result(IntEnum):
     OK = 0

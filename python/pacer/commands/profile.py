@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from .. import abi
 from ..base import units
 from ..base.errors import EXIT_DONE, InputError
 from ..base.units import format_time
 from ..config import schedule
 from ..config.schedule import Schedule
-from ..profpace import fit, samples
+from ..profpace import fit, samples, size_classes
 from ..profpace.report import percent
 
 NAMED = 8  # classes in a warning
@@ -52,6 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--think", type=time, default="100ms", help="longer pauses are no reaction (default: 100ms)"
     )
     add(
+        "--min-size",
+        type=units.argument(units.whole(1, 10**9)),
+        metavar="N",
+        help="make size classes anew, each of N distinct replies (default: keep them, or 8)",
+    )
+    add(
         "--any-load",
         action="store_true",
         help="admit any load, and not only that of the logs; more than theirs may then miss",
@@ -60,13 +67,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _name(group: int) -> str:
+    if (size := schedule.size_of(group)) is not None:
+        return f"<={size}"
     return {fit.FIRST: "first", fit.DEFAULT: "default"}.get(group, str(group))
 
 
 def _warnings(
     found: samples.Samples, counts: dict[int, int], site: Schedule, enough: int
 ) -> Iterator[str]:
-    few = [group for group in sorted({*counts, *site.classes}) if counts.get(group, 0) < enough]
+    spare = {abi.size_class(limit) for limit in site.size_limits()[-1:]}  # meant to be empty
+    few = [n for n in sorted({*counts, *site.classes} - spare) if counts.get(n, 0) < enough]
     if few:
         named = ", ".join(f"{_name(group)} has {counts.get(group, 0)}" for group in few[:NAMED])
         more = f", and {len(few) - NAMED:,} more have too few" if len(few) > NAMED else ""
@@ -108,18 +118,17 @@ def _describe(site: Schedule, counts: dict[int, int], prediction: fit.Prediction
 
 def run(args: argparse.Namespace) -> int:
     found = samples.read(args.logs, args.think)
-    groups, sizes = np.unique(fit.groups(found), return_counts=True)
-    counts = dict(zip(groups.tolist(), sizes.tolist(), strict=True))
+    total = len(found.exchanges.class_id)
     logs = ", ".join(map(str, args.logs))
     answered = np.count_nonzero(found.exchanges.reply_bytes)
     # TLS may take two sound exchanges before the request that fails.
-    if not found.covered and (counts or found.cut) and answered <= 2 * found.cut:
+    if not found.covered and (total or found.cut) and answered <= 2 * found.cut:
         raise InputError(
             f"{logs}: the server reset or refused {found.cut:,} exchanges and answered"
             f" {answered:,}, so a schedule would fit its failures; check that the server behind"
             " --to works, and record a new log"
         )
-    if not counts:
+    if not total:
         why = "cover has no exchanges" if found.covered else "no server finished an exchange"
         raise InputError(
             f"{logs}: {why}; send some requests through `pacer serve --learn --log FILE`"
@@ -131,18 +140,22 @@ def run(args: argparse.Namespace) -> int:
     )
     goal = fit.Goal(args.miss_rate, args.slack, spacing)
 
-    tested = fit.held_out(found)
-    prediction = None
-    if tested.any() and not tested.all():
-        prediction = fit.predict(found, tested, fit.fit(found, ~tested, base, goal), args.slack)
-    site = fit.fit(found, np.ones_like(tested), base, goal)
+    sizes = size_classes.distinct_sizes(found)
+    base = size_classes.fit(sizes, base, args.min_size)
+    found = size_classes.rounded(found, base)
+    groups, members = np.unique(fit.groups(found), return_counts=True)
+    counts = dict(zip(groups.tolist(), members.tolist(), strict=True))
+
+    site, prediction = fit.fit_and_test(found, base, goal)
     site = replace(site, load=None if args.any_load else fit.load_of(found, site) or base.load)
     aim = f"a miss rate of {percent(args.miss_rate)}" if args.miss_rate else "the paper's rule"
     schedule.dump(
-        site, args.output, f"Fitted by `pacer profile` to {len(tested):,} exchanges, for {aim}."
+        site, args.output, f"Fitted by `pacer profile` to {total:,} exchanges, for {aim}."
     )
 
     warnings = list(_warnings(found, counts, site, goal.enough))
+    if 0 < len(sizes) < (args.min_size or size_classes.STOCK_MIN_SIZE):
+        warnings.append(f"the replies have only {len(sizes)} sizes to hide among; log more kinds")
     if not site.load and not args.any_load:
         warnings.append(f"any load is admitted; to limit it, log {fit.LOAD_SAMPLES} exchanges")
     if args.json:

@@ -1,7 +1,7 @@
 """Schedules: reads, checks and writes site.toml. Times are in nanoseconds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -19,6 +19,9 @@ MAX_TIME_NS = abi.TIME_US_MAX * US
 MAX_SPACING_NS = 4 * SECOND
 STOCK = ("lan", "wan", "video")
 OVERFLOWS = ("continue", "reset")
+# Headers and TLS session tickets take up to 2 KiB. TLS records and chunks add up to 1%.
+HEADER_BYTES = 2048
+FRAMING_PERCENT = 1
 
 
 def payload_bytes(cell: int = abi.CELL_STOCK) -> int:
@@ -29,6 +32,10 @@ def payload_bytes(cell: int = abi.CELL_STOCK) -> int:
 def cells_for(stream_bytes: int, cell: int = abi.CELL_STOCK) -> int:
     """The fewest cells that carry so many bytes, and at least one."""
     return max(1, -(-stream_bytes // payload_bytes(cell)))
+
+
+def cells_for_body(size: int, cell: int) -> int:
+    return cells_for(-(-size * (100 + FRAMING_PERCENT) // 100) + HEADER_BYTES, cell)
 
 
 def max_cells(cell: int = abi.CELL_STOCK) -> int:
@@ -96,6 +103,10 @@ class Schedule:
         usual = Class(self.default.delay_ns, self.default.cells, self.default.spacing_ns)
         return self.classes.get(class_id, usual)
 
+    def size_limits(self) -> list[int]:
+        """The largest body of each size class, rising."""
+        return sorted(size for n in self.classes if (size := size_of(n)) is not None)
+
     def hasty_classes(self) -> list[int]:
         """Those whose reply would be due before a first exchange's class is known."""
         return [n for n, reply in self.classes.items() if reply.delay_ns <= self.opening.decide_ns]
@@ -103,6 +114,12 @@ class Schedule:
     def capacity(self, class_id: int) -> int:
         """The stream bytes that the class's reply part carries."""
         return self.reply(class_id).cells * payload_bytes(self.cell)
+
+
+def size_of(class_id: int) -> int | None:
+    """The largest body of a size class, or None for any other."""
+    size = class_id - abi.SIZE_CLASS
+    return size if 0 <= size <= abi.SIZE_MAX else None
 
 
 def load(path: Path) -> Schedule:
@@ -124,7 +141,7 @@ _SITE_KEYS = ("cell", "max_part", "overflow")
 
 def _read(top: Table) -> Schedule:
     top.check_format(FORMAT)
-    top.allow(("format", *_SITE_KEYS, "default", "first", "class", "load"))
+    top.allow(("format", *_SITE_KEYS, "default", "first", "class", "size", "load"))
     if not any(key in top for key in ("format", "default", "first", "class")):
         raise top.error(None, "holds no schedule; for the stock one, write format = 1")
     usual = top.table("default")
@@ -197,6 +214,14 @@ def _classes(top: Table, default: Timing, cell: int) -> dict[int, Class]:
             raise table.error(None, f"is past the limit of {MAX_CLASSES:,} classes; merge some")
         table.allow(_REPLY_KEYS)
         classes[int(name)] = _reply(table, default, default.decide_ns, cell)
+    for name, table in top.tables("size"):
+        if not (name.isdecimal() and len(name) < 20 and int(name) <= abi.SIZE_MAX):
+            raise table.error(None, f"needs a number of bytes, {abi.SIZE_MAX} at the most")
+        if abi.size_class(int(name)) in classes:
+            raise table.error(None, "is set twice; remove one of the two")
+        table.allow(_REPLY_KEYS)
+        roomy = replace(default, cells=min(cells_for_body(int(name), cell), max_cells(cell)))
+        classes[abi.size_class(int(name))] = _reply(table, roomy, default.decide_ns, cell)
     return classes
 
 
@@ -235,7 +260,8 @@ def dumps(schedule: Schedule, comment: str = "", notes: Mapping[int, str] | None
         lines += ["", "[first]", *changes(schedule.first)]
     for class_id, reply in sorted(schedule.classes.items()):
         note = remark(notes.get(class_id, "")) if notes else []
-        lines += ["", *note, f"[class.{class_id}]", *changes(reply)]
+        name = f"class.{class_id}" if (size := size_of(class_id)) is None else f"size.{size}"
+        lines += ["", *note, f"[{name}]", *changes(reply)]
     return "\n".join(lines) + "\n"
 
 

@@ -16,14 +16,18 @@ APACHE_MODULES = ("mpm_event", "authz_core", "dir", "alias", "ssl", "http2")
 
 @contextmanager
 def nginx(folder, root, classes, extra="", namespace=None):
-    """Yields what servers.nginx() does, and `access`: a log of each request's class."""
+    """Yields what servers.nginx() does, and `access`: a log of each request's class.
+
+    `classes` is the output of `pacer cluster`, or None.
+    """
+    include = f'include "{classes}/nginx.conf";' if classes else ""
     access = folder / "access.log"
     with servers.nginx(
         folder,
         root,
         main=f'load_module "{BUILD}/nginx/ngx_http_pacer_module.so";',
         http_block="log_format classes $pacer_class;",
-        server=f'include "{classes}/nginx.conf"; access_log "{access}" classes; {extra}',
+        server=f'{include} access_log "{access}" classes; {extra}',
         namespace=namespace,
     ) as web:
         web.access = access
@@ -58,7 +62,7 @@ def apache(folder, root, classes, extra=""):
         KeepAliveTimeout 600
         MaxKeepAliveRequests 0
         DocumentRoot "{root}"
-        Include "{classes}/apache.conf"
+        {f'Include "{classes}/apache.conf"' if classes else ""}
         {extra}
     """)
     (folder / "apache.conf").write_text("\n".join(lines))

@@ -1,0 +1,6 @@
+.PHONY: test-web
+
+test-web: build
+	$(PYTEST) tests/web
+
+LIVE_TESTS += test-web
