@@ -3,8 +3,9 @@
 engine := $(patsubst $(srcdir)/%.c,%.o,$(wildcard $(srcdir)/core/*.c $(srcdir)/core/*/*.c \
 	$(srcdir)/host/*.c))
 
-obj-y += aes.o aes-self-test.o boot.o cipher.o control.o e1000e.o engine.o hypercall.o loop.o
-obj-y += net.o nic.o openssl.o options.o region.o
+obj-y += aes.o aes-self-test.o boot.o cipher.o control.o engine.o hypercall.o loop.o
+obj-y += neighbour.o net.o openssl.o options.o region.o
+obj-y += e1000e.o igb.o igbvf.o intel.o nic.o pci.o rings.o
 obj-y += $(sort $(engine))
 
 CFLAGS-y += -I$(srcdir)/include -I$(srcdir)/core -Wno-declaration-after-statement

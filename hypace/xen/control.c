@@ -13,7 +13,6 @@
 
 #include "host.h"
 
-struct tenant hypace_tenants[CONFIG_HYPACE_MAX_DOMAINS];
 static DEFINE_SPINLOCK(control_lock);
 
 #define locked(call)                        \
@@ -26,14 +25,24 @@ static DEFINE_SPINLOCK(control_lock);
 	})
 
 /* With NULL, finds a free slot. */
-static struct tenant *find(const struct domain *d)
+static struct tenant *find_on(struct core *core, const struct domain *d)
 {
 	struct tenant *tenant;
 
-	for_each_tenant(tenant)
+	for_each_tenant(core, tenant)
 		if (tenant->domain == d)
 			return tenant;
 	return NULL;
+}
+
+static struct tenant *find(const struct domain *d)
+{
+	struct tenant *tenant = NULL;
+	struct core *core;
+
+	for_each_core(core)
+		tenant = tenant ?: find_on(core, d);
+	return tenant;
 }
 
 static bool busy(const struct tenant *tenant)
@@ -98,7 +107,7 @@ static enum pacer_result judge(const struct tenant *tenant, struct pacer_attach 
 	struct hp_budget budget;
 
 	link->version = PACER_LINK_VERSION;
-	link->epoch_ns = hypace_status.epoch_ns;
+	link->epoch_ns = tenant->core->status.epoch_ns;
 	link->memory_left = tenant->granted.memory;
 	link->flows_left = tenant->granted.flows;
 	link->cells_per_epoch_left = tenant->granted.cells_per_epoch;
@@ -131,7 +140,7 @@ static int start_engine(struct tenant *tenant, const struct hypace_attach *attac
 		return -ENOMEM;
 	tenant->host = (struct hp_host){
 		.cipher = &hypace_cipher,
-		.epoch_ns = hypace_status.epoch_ns,
+		.epoch_ns = tenant->core->status.epoch_ns,
 		.origin_ns = MICROSECS(get_localtime_us(dom_xen)) - NOW(),
 	};
 	if (!hypace_random(tenant->host.seed, sizeof(tenant->host.seed)))
@@ -213,33 +222,43 @@ int control_command(struct domain *d, struct pacer_command *command, bool *submi
 	return locked(run_command(find(d), command, submitted));
 }
 
-static int describe_host(struct hypace_host *host)
+static int describe_core(struct hypace_core *description)
 {
+	struct hypace_host *host = &description->host;
 	const struct tenant *tenant;
+	const struct core *core;
 
-	*host = hypace_status;
-	for_each_tenant(tenant) {
+	if (description->index >= hypace_core_count)
+		return -ESRCH;
+	core = &hypace_cores[description->index];
+	description->vlan = core->options.net.vlan;
+	memcpy(description->address6, &core->options.net.subnets[NET_IPV6].address,
+	       sizeof(description->address6));
+	safe_strcpy(description->driver, core->nic.driver->name);
+	*host = core->status;
+	for_each_tenant(core, tenant) {
 		host->heap_granted += tenant->granted.heap;
 		host->cells_per_epoch_granted += tenant->granted.cells_per_epoch;
 	}
 	return 0;
 }
 
-void control_describe_host(struct hypace_host *host)
+int control_describe_core(struct hypace_core *description)
 {
-	locked(describe_host(host));
+	return locked(describe_core(description));
 }
 
-static int check_grant(const struct tenant *tenant, const struct hypace_domain *grant)
+static int check_grant(const struct core *core, const struct tenant *tenant,
+		       const struct hypace_domain *grant)
 {
-	uint64_t heap = hypace_status.heap, cells = hypace_status.cells_per_epoch;
+	uint64_t heap = core->status.heap, cells = core->status.cells_per_epoch;
 	const struct hypace_resources *asked = &grant->granted;
 	const struct tenant *other;
 
 	if (!grant->first_port || grant->first_port > grant->last_port || !asked->memory ||
 	    !asked->heap || !asked->flows || asked->cells_per_epoch < 2)
 		return -EINVAL;
-	for_each_tenant(other) {
+	for_each_tenant(core, other) {
 		if (!other->domain || other == tenant)
 			continue;
 		if (grant->first_port <= other->last_port && other->first_port <= grant->last_port)
@@ -258,21 +277,29 @@ static int check_grant(const struct tenant *tenant, const struct hypace_domain *
 
 static int allow(struct domain *d, const struct hypace_domain *grant)
 {
-	struct tenant *tenant = find(d) ?: find(NULL);
+	struct tenant *tenant;
+	struct core *core;
 	int error;
 
 	/* is_dying is set before hypace_domain_teardown() takes the lock. */
 	if (d->is_dying)
 		return -ESRCH;
+	if (grant->core >= hypace_core_count)
+		return -EINVAL;
+	core = &hypace_cores[grant->core];
+	tenant = find(d) ?: find_on(core, NULL);
 	if (!tenant)
 		return -EMFILE;
 	if (tenant->revoked)
 		return remove(tenant) ?: -ERESTART;
-	error = check_grant(tenant, grant);
+	if (tenant->domain && tenant->core != core)
+		return -EXDEV;
+	error = check_grant(core, tenant, grant);
 	if (error)
 		return error;
 
 	tenant->domain = d;
+	tenant->core = core;
 	write_atomic(&tenant->first_port, grant->first_port);
 	write_atomic(&tenant->last_port, grant->last_port);
 	tenant->granted = grant->granted;
@@ -298,16 +325,19 @@ static int describe_next(struct hypace_domain *description)
 {
 	const struct tenant *tenant, *next = NULL;
 	const struct hp_engine *engine;
+	const struct core *core;
 
-	for_each_tenant(tenant)
-		if (tenant->domain && tenant->domain->domain_id >= description->domain &&
-		    (!next || tenant->domain->domain_id < next->domain->domain_id))
-			next = tenant;
+	for_each_core(core)
+		for_each_tenant(core, tenant)
+			if (tenant->domain && tenant->domain->domain_id >= description->domain &&
+			    (!next || tenant->domain->domain_id < next->domain->domain_id))
+				next = tenant;
 	if (!next)
 		return -ESRCH;
 
 	memset(description, 0, sizeof(*description));
 	description->domain = next->domain->domain_id;
+	description->core = next->core - hypace_cores;
 	description->attached = next->state == TENANT_ATTACHED;
 	description->first_port = next->first_port;
 	description->last_port = next->last_port;
@@ -327,13 +357,13 @@ int control_next_domain(struct hypace_domain *description)
 
 int hypace_domain_teardown(struct domain *d)
 {
-	return hypace_running ? locked(remove_domain(find(d), 0)) : 0;
+	return hypace_core_count ? locked(remove_domain(find(d), 0)) : 0;
 }
 
 /* A soft reset can be continued only from evtchn_reset(), so this waits its two epochs here. */
 void hypace_soft_reset(struct domain *d)
 {
-	while (hypace_running && locked(detach_domain(find(d), 0)))
+	while (hypace_core_count && locked(detach_domain(find(d), 0)))
 		process_pending_softirqs();
 }
 
@@ -344,7 +374,7 @@ static int is_attached(const struct tenant *tenant)
 
 int hypace_check_migration(const struct domain *d)
 {
-	if (!hypace_running || !locked(is_attached(find(d))))
+	if (!hypace_core_count || !locked(is_attached(find(d))))
 		return 0;
 	hypace_log(XENLOG_WARNING,
 		   "%pd cannot migrate: its tunnels end on this host. Stop pacer in it first.", d);

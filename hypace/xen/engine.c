@@ -2,48 +2,16 @@
 /* Joins each tenant's engine to its ports and its guest, and answers the host's own commands. */
 #include <xen/event.h>
 #include <xen/nospec.h>
-#include <asm/byteorder.h>
 
 #include <pacer/ring.h>
 
 #include "host.h"
 
-#define for_each_engine(tenant) \
-	for_each_tenant(tenant) \
-		if (tenant->engine)
-
 #define ANY_PORTS (2u * PACER_ENDPOINTS_MAX)
-#define IPV4_OFFSET 12
-static const uint8_t ipv4_prefix[IPV4_OFFSET] = { [10] = 0xff, 0xff };
-
-static struct {
-	struct arrival *all;
-	unsigned int count;
-} arrived;
 
 static struct tenant *tenant_of(struct hp_tenant *driven)
 {
 	return container_of(driven, struct tenant, driven);
-}
-
-static bool is_ipv4(const uint8_t *ip)
-{
-	return !memcmp(ip, ipv4_prefix, IPV4_OFFSET);
-}
-
-static uint32_t get_ipv4(const uint8_t *ip)
-{
-	uint32_t address;
-
-	memcpy(&address, ip + IPV4_OFFSET, sizeof(address));
-	return be32_to_cpu(address);
-}
-
-static void set_ipv4(uint8_t *ip, uint32_t address)
-{
-	address = cpu_to_be32(address);
-	memcpy(ip, ipv4_prefix, IPV4_OFFSET);
-	memcpy(ip + IPV4_OFFSET, &address, sizeof(address));
 }
 
 /* Returns PACER_ENDPOINTS_MAX if none has the port. */
@@ -56,30 +24,23 @@ static unsigned int endpoint_of(const struct tenant *tenant, unsigned int port)
 	return endpoint;
 }
 
-/* Finds the tenant that has the port. All that this reads is public. */
-static void route(struct arrival *arrival)
+/* All that this reads is public. */
+bool engines_route(struct core *core, struct arrival *arrival)
 {
 	unsigned int port = arrival->datagram.local_port;
 	struct tenant *tenant;
 
-	for_each_engine(tenant) {
+	for_each_tenant(core, tenant) {
+		if (!port || !tenant->engine)
+			continue;
 		arrival->endpoint = endpoint_of(tenant, port);
-		if (port && arrival->endpoint < PACER_ENDPOINTS_MAX) {
+		if (arrival->endpoint < PACER_ENDPOINTS_MAX) {
 			arrival->tenant = tenant;
 			tenant->has_arrivals = true;
-			return;
+			return true;
 		}
 	}
-	arrival->tenant = NULL;
-	hypace_status.counters.frames_ignored++;
-}
-
-void engines_route(struct arrival *arrivals, unsigned int count)
-{
-	arrived.all = arrivals;
-	arrived.count = count;
-	for (unsigned int i = 0; i < count; i++)
-		route(&arrivals[i]);
+	return false;
 }
 
 uint64_t cf_check engine_arrival(struct hp_driver *driver, struct hp_tenant *driven)
@@ -92,16 +53,18 @@ static void receive(uint64_t epoch, const struct arrival *arrival)
 	const struct net_datagram *datagram = &arrival->datagram;
 	struct hp_path path = { .remote.port = datagram->peer_port, .endpoint = arrival->endpoint };
 
-	set_ipv4(path.remote.ip, datagram->peer_address);
-	hp_receive(arrival->tenant->engine, epoch, &path, arrival->payload, datagram->bytes);
+	memcpy(path.remote.ip, &datagram->peer, sizeof(path.remote.ip));
+	hp_receive(arrival->tenant->engine, epoch, &path, datagram->payload, datagram->bytes);
 }
 
 bool cf_check engine_receive(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch,
 			     uint64_t ns)
 {
-	for (unsigned int i = 0; i < arrived.count; i++)
-		if (arrived.all[i].tenant == tenant_of(driven))
-			receive(epoch, &arrived.all[i]);
+	struct core *core = core_of(driver);
+
+	for (unsigned int i = 0; i < core->arrived; i++)
+		if (core->arrivals[i].tenant == tenant_of(driven))
+			receive(epoch, &core->arrivals[i]);
 	tenant_of(driven)->has_arrivals = false;
 	return true;
 }
@@ -110,35 +73,32 @@ static int send_packet(const struct tenant *tenant, const struct hp_packet *pack
 {
 	const struct hp_path *path = &packet->path;
 	struct net_datagram datagram = {
-		.peer_address = get_ipv4(path->remote.ip),
 		.peer_port = path->remote.port,
 		.bytes = packet->length,
+		.payload = packet->data,
 	};
 
 	if (path->endpoint < PACER_ENDPOINTS_MAX)
 		datagram.local_port = array_access_nospec(tenant->ports, path->endpoint);
 	if (!datagram.local_port)
 		return ENOTCONN;
-	if (!is_ipv4(path->remote.ip))
-		return LINUX_EAFNOSUPPORT;
-	return loop_send(&datagram, packet->data);
+	memcpy(&datagram.peer, path->remote.ip, sizeof(datagram.peer));
+	return loop_send(tenant->core, &datagram);
 }
 
 bool cf_check engine_prepare(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch)
 {
-	/* Cells are sealed here and then copied, so the NIC never sees one half made. */
-	static uint8_t buffer[HYPACE_BATCH_MAX * NET_MAX_PAYLOAD];
-	static struct hp_packet packets[HYPACE_BATCH_MAX];
+	struct core *core = core_of(driver);
 	struct tenant *tenant = tenant_of(driven);
-	unsigned int count = hp_prepare(tenant->engine, epoch, packets, buffer);
+	unsigned int count = hp_prepare(tenant->engine, epoch, core->packets, core->buffer);
 
 	for (unsigned int i = 0; i < count; i++) {
-		int error = send_packet(tenant, &packets[i]);
+		int error = send_packet(tenant, &core->packets[i]);
 
 		if (error) {
 			tenant->send_errors++;
 			tenant->last_send_errno = error;
-			hypace_status.counters.send_errors++;
+			core->status.counters.send_errors++;
 		}
 	}
 	return count;
@@ -167,19 +127,29 @@ static unsigned int any_port(const struct tenant *tenant, unsigned int old, unsi
 	return old ?: last;
 }
 
+/* A port takes both families. `any` becomes the address of its own family, or else the other. */
+static const struct net_ip *local_address(const struct net_config *config, const uint8_t *asked)
+{
+	const struct net_ip *ip = (const void *)asked;
+	enum net_family family = net_family_of(ip);
+	const struct net_ip *ours = &config->subnets[family].address;
+
+	if (net_is_set(ip))
+		return net_same(ip, ours) ? ours : NULL;
+	return net_is_set(ours) ? ours : &config->subnets[!family].address;
+}
+
 static int bind_port(struct tenant *tenant, struct pacer_bind *bind)
 {
-	static const uint8_t unspecified[sizeof(bind->address.ip)];
+	const struct net_ip *address = local_address(&tenant->core->options.net, bind->address.ip);
 	unsigned int first = read_atomic(&tenant->first_port),
 		     last = read_atomic(&tenant->last_port);
 	unsigned int port = bind->address.port;
-	uint32_t address = get_ipv4(bind->address.ip);
 	uint16_t *bound;
 
 	if (bind->endpoint >= PACER_ENDPOINTS_MAX)
 		return EINVAL;
-	if (is_ipv4(bind->address.ip) ? address && address != hypace_options.address
-				      : memcmp(bind->address.ip, unspecified, sizeof(unspecified)))
+	if (!address)
 		return EADDRNOTAVAIL;
 
 	bound = &array_access_nospec(tenant->ports, bind->endpoint);
@@ -192,7 +162,7 @@ static int bind_port(struct tenant *tenant, struct pacer_bind *bind)
 
 	*bound = port;
 	bind->address.port = port;
-	set_ipv4(bind->address.ip, hypace_options.address);
+	memcpy(bind->address.ip, address, sizeof(*address));
 	return 0;
 }
 
@@ -210,10 +180,10 @@ static void run_command(struct hp_driver *driver, struct tenant *tenant,
 	} else {
 		command->host = (struct pacer_host_status){
 			.flags = PACER_HOST_XEN | PACER_HOST_DEDICATED | PACER_HOST_PINNED,
-			.cpu = hypace_status.cpu,
-			.epoch_ns = hypace_status.epoch_ns,
-			.guard_ns = hypace_status.guard_ns,
-			.guard_cap_ns = hypace_status.guard_cap_ns,
+			.cpu = core_of(driver)->options.cpu,
+			.epoch_ns = driver->timing.epoch_ns,
+			.guard_ns = driver->timing.guard_ns,
+			.guard_cap_ns = driver->timing.guard_cap_ns,
 			.send_errors = tenant->send_errors,
 			.last_send_errno = tenant->last_send_errno,
 			.late_turns = driver->late_turns,
@@ -252,18 +222,16 @@ static bool serve(struct hp_driver *driver, struct tenant *tenant, enum tenant_r
 	return true;
 }
 
-void engines_serve(struct hp_driver *driver)
+void engines_serve(struct core *core)
 {
-	static unsigned int turn;
-
-	for (unsigned int i = 0; i < ARRAY_SIZE(hypace_tenants); i++) {
-		struct tenant *tenant = &hypace_tenants[turn];
+	for (unsigned int i = 0; i < ARRAY_SIZE(core->tenants); i++) {
+		struct tenant *tenant = &core->tenants[core->next_request];
 		enum tenant_request request = pacer_load(tenant->request);
 
-		turn = (turn + 1) % ARRAY_SIZE(hypace_tenants);
+		core->next_request = (core->next_request + 1) % ARRAY_SIZE(core->tenants);
 		if (request == REQUEST_NONE)
 			continue;
-		if (serve(driver, tenant, request))
+		if (serve(&core->driver, tenant, request))
 			pacer_store(tenant->request, REQUEST_NONE);
 		return;
 	}

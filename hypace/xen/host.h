@@ -2,7 +2,8 @@
 /*
  * The engine's host in Xen. It has two sides, which share no lock:
  *
- * - The reserved CPU (loop.c, engine.c) alone touches the NIC, the engines and the cipher.
+ * - A reserved CPU (loop.c, engine.c) alone touches its NIC, its engines and the cipher. There may
+ *   be several, and each keeps all its state in a struct core.
  * - Hypercalls (hypercall.c, control.c, region.c) run on other CPUs under control_lock. They do all
  *   that is slow or can fail, and hand the rest over as a tenant's `request`.
  */
@@ -12,6 +13,8 @@
 #include <xen/guest_access.h>
 #include <xen/lib.h>
 #include <xen/sched.h>
+#include <xen/tasklet.h>
+#include <xen/timer.h>
 
 #include <pacer/hypercall.h>
 
@@ -19,28 +22,24 @@
 #include "nic.h"
 
 #define HYPACE_BATCH_MAX 128
-
-/* Tenants read these, and Xen has no names for them. */
-#define LINUX_EAFNOSUPPORT 97
-#define LINUX_EHOSTUNREACH 113
+/* Every cell may be acknowledged, and peers with longer epochs send in bursts. */
+#define ARRIVALS_PER_CELL 4
+#define ARRIVALS_MAX (ARRIVALS_PER_CELL * HYPACE_BATCH_MAX)
 
 #define hypace_log(level, format, ...) printk(level "HyPace: " format "\n", ##__VA_ARGS__)
 
 /* options.c */
 
 struct hypace_options {
-	bool wanted;
-	const char *error; /* Why HyPace cannot start. */
 	pci_sbdf_t nic;
-	uint32_t address, netmask, gateway;
-	unsigned int cpu, epoch_us, batch, heap_mb;
+	struct net_config net;
+	unsigned int vf, cpu, epoch_us, batch, heap_mb;
 };
 
-extern struct hypace_options hypace_options;
-
-/* boot.c */
-
-extern bool hypace_running;
+/* Only during boot. */
+extern struct hypace_options hypace_options[HYPACE_CORES_MAX];
+extern unsigned int hypace_options_count;
+extern const char *hypace_options_error;
 
 /* cipher.c */
 
@@ -81,6 +80,7 @@ enum tenant_request {
 struct tenant {
 	/* Under control_lock. While there is an engine, the reserved CPU may read them. */
 	struct domain *domain; /* NULL in a free slot. */
+	struct core *core;
 	uint16_t first_port, last_port;
 	struct hypace_resources granted, used;
 	enum tenant_state state;
@@ -103,12 +103,6 @@ struct tenant {
 	uint64_t send_errors, last_send_errno;
 };
 
-extern struct tenant hypace_tenants[CONFIG_HYPACE_MAX_DOMAINS];
-
-#define for_each_tenant(tenant)                                                             \
-	for (tenant = hypace_tenants; tenant < hypace_tenants + ARRAY_SIZE(hypace_tenants); \
-	     tenant++)
-
 /* Each takes control_lock, and may return -ERESTART. */
 int control_attach(struct domain *d, struct hypace_attach *attach);
 int control_detach(struct domain *d);
@@ -117,19 +111,67 @@ int control_command(struct domain *d, struct pacer_command *command, bool *submi
 int control_allow(struct domain *d, const struct hypace_domain *grant);
 int control_revoke(struct domain *d);
 int control_next_domain(struct hypace_domain *description);
-void control_describe_host(struct hypace_host *host);
+int control_describe_core(struct hypace_core *description);
 
-/* engine.c: the reserved CPU's work for tenants. */
+/* boot.c */
 
 struct arrival {
+	uint8_t *frame;
+	size_t bytes;
 	struct net_datagram datagram;
-	uint8_t *payload;
-	struct tenant *tenant; /* These two are engine.c's own. */
+	struct tenant *tenant; /* NULL if the frame is for none. */
 	unsigned int endpoint;
 };
 
-/* Gives the epoch's arrivals to the tenants that have their ports. */
-void engines_route(struct arrival *arrivals, unsigned int count);
+struct core {
+	struct hypace_options options;
+	struct tenant tenants[CONFIG_HYPACE_MAX_DOMAINS];
+
+	/* All the rest is the reserved CPU's. Others may read single words of `status`. */
+	struct hypace_host status;
+	struct hp_driver driver;
+	struct nic nic;
+	struct net net;
+	struct timer nap_timer;
+	unsigned int next_request;
+
+	/* The epoch at hand. Cells are sealed in `buffer`, so the NIC never sees one half made. */
+	struct arrival arrivals[ARRIVALS_MAX];
+	unsigned int arrived, send_room, queued;
+	struct hp_packet packets[HYPACE_BATCH_MAX];
+	uint8_t buffer[HYPACE_BATCH_MAX * NET_MAX_PAYLOAD];
+
+	/* For the console. `reported` is the tasklet's. */
+	struct tasklet report;
+	s_time_t report_at;
+	struct {
+		uint64_t departures, hangs;
+		bool link_up;
+	} reported;
+};
+
+/* There are none unless HyPace has started. */
+extern struct core *hypace_cores;
+extern unsigned int hypace_core_count;
+
+#define for_each_core(core) \
+	for (core = hypace_cores; core != hypace_cores + hypace_core_count; core++)
+#define for_each_tenant(core, tenant)                                                          \
+	for (tenant = (core)->tenants; tenant < (core)->tenants + ARRAY_SIZE((core)->tenants); \
+	     tenant++)
+
+static inline struct core *core_of(struct hp_driver *driver)
+{
+	return container_of(driver, struct core, driver);
+}
+
+/* NULL unless the CPU runs one. */
+struct core *core_on(unsigned int cpu);
+
+/* engine.c: a reserved CPU's work for tenants. */
+
+/* Gives an arrival to the tenant that has its port. Returns whether one does. */
+bool engines_route(struct core *core, struct arrival *arrival);
 /* These four are the driver's. */
 uint64_t cf_check engine_arrival(struct hp_driver *driver, struct hp_tenant *driven);
 bool cf_check engine_receive(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch,
@@ -137,16 +179,12 @@ bool cf_check engine_receive(struct hp_driver *driver, struct hp_tenant *driven,
 bool cf_check engine_prepare(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch);
 void cf_check engine_finish(struct hp_driver *driver, struct hp_tenant *driven, uint64_t epoch);
 /* Serves one request, with tenants in turn. */
-void engines_serve(struct hp_driver *driver);
+void engines_serve(struct core *core);
 
 /* loop.c */
 
-extern struct nic hypace_nic;
-/* Written by the reserved CPU. Others may read single words. */
-extern struct hypace_host hypace_status;
-
-void loop_init(void);
+void loop_init(struct core *core);
 /* Adds a datagram to the batch. Returns 0, or Linux's errno. */
-int loop_send(const struct net_datagram *datagram, const uint8_t *payload);
+int loop_send(struct core *core, const struct net_datagram *datagram);
 
 #endif

@@ -14,6 +14,7 @@ union argument {
 	struct pacer_command command;
 	struct hypace_domain domain;
 	struct hypace_host host;
+	struct hypace_core core;
 };
 
 /* Returns the size of the op's argument, or -ENOSYS. */
@@ -32,6 +33,8 @@ static long argument_bytes(unsigned int op)
 		return sizeof(struct hypace_domain);
 	case HYPACE_OP_HOST:
 		return sizeof(struct hypace_host);
+	case HYPACE_OP_CORE:
+		return sizeof(struct hypace_core);
 	}
 	return -ENOSYS;
 }
@@ -45,6 +48,15 @@ static int change_grant(unsigned int op, const struct hypace_domain *grant)
 		return -ESRCH;
 	error = op == HYPACE_OP_ALLOW ? control_allow(d, grant) : control_revoke(d);
 	rcu_unlock_domain(d);
+	return error;
+}
+
+static int describe_first_core(struct hypace_host *host)
+{
+	struct hypace_core first = { .index = 0 };
+	int error = control_describe_core(&first);
+
+	*host = first.host;
 	return error;
 }
 
@@ -67,8 +79,9 @@ static int dispatch(unsigned int op, union argument *argument, bool *submitted)
 	case HYPACE_OP_NEXT_DOMAIN:
 		return control_next_domain(&argument->domain);
 	case HYPACE_OP_HOST:
-		control_describe_host(&argument->host);
-		return 0;
+		return describe_first_core(&argument->host);
+	case HYPACE_OP_CORE:
+		return control_describe_core(&argument->core);
 	default:
 		return change_grant(op, &argument->domain);
 	}
@@ -84,7 +97,7 @@ long do_hypace_op(unsigned int call, XEN_GUEST_HANDLE_PARAM(void) handle)
 	BUILD_BUG_ON(HYPACE_HYPERCALL != __HYPERVISOR_hypace_op);
 	BUILD_BUG_ON(HYPACE_VIRQ_RINGS != VIRQ_ARCH_7 || HYPACE_VIRQ_DETACHED != VIRQ_ARCH_6);
 
-	if (!hypace_running)
+	if (!hypace_core_count)
 		return -EOPNOTSUPP;
 	if (CALL_VERSION(call) != HYPACE_VERSION)
 		return -EACCES;

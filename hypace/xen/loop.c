@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * The reserved CPU, as a host of the epoch driver. Xen's idle loop calls it once an epoch.
+ * A reserved CPU, as a host of the epoch driver. Xen's idle loop calls it once an epoch.
  *
  * Guests cause most interrupts, and can time them. So they are off from shortly before the cutoff
  * until the last turn has ended, and are taken only with Xen's softirqs and while the driver rests.
@@ -8,8 +8,6 @@
 #include <xen/hypace.h>
 #include <xen/init.h>
 #include <xen/softirq.h>
-#include <xen/tasklet.h>
-#include <xen/timer.h>
 #include <asm/io.h>
 
 #include "host.h"
@@ -20,19 +18,8 @@
 #define NAP_NS MICROSECS(300)
 /* A batch must be ready this early, so that the spin always runs. */
 #define MARGIN_NS MICROSECS(1)
-#define LINK_POLL_NS MILLISECS(100)
 #define REPORT_NS SECONDS(10)
-/* Every cell may be acknowledged, and peers with longer epochs send in bursts. */
-#define ARRIVALS_PER_CELL 4
-#define ARRIVALS_MAX (ARRIVALS_PER_CELL * HYPACE_BATCH_MAX)
-
-struct nic hypace_nic;
-struct hypace_host hypace_status;
-
-static struct net net;
-static struct timer nap_timer;
-static struct hp_driver driver;
-static unsigned int send_room, queued;
+#define LINUX_ENETDOWN 100
 
 static uint64_t cf_check now(struct hp_driver *unused)
 {
@@ -58,80 +45,72 @@ static void cf_check rest(struct hp_driver *unused, uint64_t until)
 	local_irq_disable();
 }
 
-/* Handles ARP, and returns the number of datagrams. */
-static unsigned int take_arrivals(struct arrival *arrivals)
+static void take_arrivals(struct core *core)
 {
-	static struct {
-		uint8_t *data;
-		size_t bytes;
-	} frames[ARRIVALS_MAX];
-	unsigned int count = 0, datagrams = 0, budget = ARRIVALS_PER_CELL * hypace_options.batch;
-	struct nic *nic = &hypace_nic;
+	unsigned int budget = ARRIVALS_PER_CELL * core->options.batch;
+	struct arrival *arrival = core->arrivals;
 
 	/* Which frames belong to this epoch is settled before any of them is looked at. */
-	while (count < budget &&
-	       (frames[count].data = nic->driver->receive(nic, &frames[count].bytes)))
-		count++;
+	for (core->arrived = 0; core->arrived < budget; core->arrived++, arrival++)
+		if (!(arrival->frame = nic_receive(&core->nic, &arrival->bytes)))
+			break;
 
-	hypace_status.counters.frames_received += count;
-	for (unsigned int i = 0; i < count; i++) {
-		enum net_verdict verdict = net_receive(&net, frames[i].data, frames[i].bytes,
-						       &arrivals[datagrams].datagram);
+	core->status.counters.frames_received += core->arrived;
+	for (arrival = core->arrivals; arrival < core->arrivals + core->arrived; arrival++) {
+		enum net_verdict verdict =
+			net_receive(&core->net, arrival->frame, arrival->bytes, &arrival->datagram);
 
-		if (verdict == NET_DATAGRAM)
-			arrivals[datagrams++].payload = frames[i].data + NET_HEADER_BYTES;
-		else if (verdict == NET_IGNORED)
-			hypace_status.counters.frames_ignored++;
+		arrival->tenant = NULL;
+		if (verdict == NET_IGNORED ||
+		    (verdict == NET_DATAGRAM && !engines_route(core, arrival)))
+			core->status.counters.frames_ignored++;
 	}
-	return datagrams;
 }
 
-static void queue(size_t bytes)
+static void queue(struct core *core, size_t bytes)
 {
-	hypace_nic.driver->send_queue(&hypace_nic, bytes);
-	queued++;
+	nic_send_queue(&core->nic, bytes);
+	core->queued++;
 }
 
-int loop_send(const struct net_datagram *datagram, const uint8_t *payload)
+int loop_send(struct core *core, const struct net_datagram *datagram)
 {
-	uint8_t *frame = hypace_nic.driver->send_buffer(&hypace_nic);
-	size_t bytes;
+	int bytes;
 
-	if (queued == send_room)
-		return ENOBUFS;
-	bytes = net_frame(&net, frame, datagram);
-	if (!bytes)
-		return LINUX_EHOSTUNREACH;
-	memcpy(frame + NET_HEADER_BYTES, payload, datagram->bytes);
-	queue(bytes);
+	if (core->queued == core->send_room)
+		return core->nic.link_up ? ENOBUFS : LINUX_ENETDOWN;
+	bytes = net_frame(&core->net, nic_send_buffer(&core->nic), datagram);
+	if (bytes < 0)
+		return -bytes;
+	queue(core, bytes);
 	return 0;
 }
 
-static void cf_check collect(struct hp_driver *unused)
+static void cf_check collect(struct hp_driver *driver)
 {
-	static struct arrival arrivals[ARRIVALS_MAX];
-	struct nic *nic = &hypace_nic;
+	struct core *core = core_of(driver);
 	size_t bytes;
 
-	engines_route(arrivals, take_arrivals(arrivals));
-	queued = 0;
-	send_room = nic->driver->send_room(nic);
-	/* ARP goes with the batch too, or its time would show how long the work took. */
-	if (send_room && (bytes = net_arp_frame(&net, nic->driver->send_buffer(nic))))
-		queue(bytes);
-	driver.own_packets = queued;
+	take_arrivals(core);
+	core->queued = 0;
+	core->send_room = nic_send_room(&core->nic);
+	/* A query goes with the batch too, or its time would show how long the work took. */
+	if (core->send_room && (bytes = net_query_frame(&core->net, nic_send_buffer(&core->nic))))
+		queue(core, bytes);
+	driver->own_packets = core->queued;
 }
 
-static void cf_check send(struct hp_driver *unused, uint64_t epoch)
+static void cf_check send(struct hp_driver *driver, uint64_t epoch)
 {
-	struct hypace_host *status = &hypace_status;
-	uint64_t after = NOW() - hp_boundary(&driver.timing, epoch);
+	uint64_t after = NOW() - hp_boundary(&driver->timing, epoch);
+	struct core *core = core_of(driver);
+	struct hypace_host *status = &core->status;
 
-	if (!queued)
+	if (!core->queued)
 		return;
-	writel(hypace_nic.doorbell_value, hypace_nic.doorbell);
+	writel(core->nic.doorbell_value, core->nic.doorbell);
 	status->counters.batches++;
-	status->counters.frames_sent += queued;
+	status->counters.frames_sent += core->queued;
 	status->lateness[min(flsl(after), HYPACE_LATENESS_BUCKETS - 1)]++;
 }
 
@@ -148,62 +127,70 @@ static const struct hp_driver_ops ops = {
 };
 
 /* On another CPU, since the console is slow enough to make more batches late. */
-static void cf_check report(void *unused)
+static void cf_check report(void *argument)
 {
-	static uint64_t departures;
-	static uint32_t link_up;
-	const struct hypace_host_counters *counters = &hypace_status.counters;
+	struct core *core = argument;
+	const struct hypace_host *status = &core->status;
+	const struct hypace_host_counters *counters = &status->counters;
 
-	if (link_up != hypace_status.link_up) {
-		link_up = hypace_status.link_up;
-		hypace_log(XENLOG_WARNING, "the link is %s", link_up ? "up" : "down, or too slow");
+	if (core->reported.link_up != status->link_up) {
+		core->reported.link_up = status->link_up;
+		hypace_log(XENLOG_WARNING, "the link is %s (CPU%u)",
+			   status->link_up ? "up" : "down, or too slow", status->cpu);
 	}
-	if (departures != counters->late_batches + counters->late_turns) {
-		departures = counters->late_batches + counters->late_turns;
+	if (core->reported.hangs != counters->transmit_hangs) {
+		core->reported.hangs = counters->transmit_hangs;
+		hypace_log(XENLOG_WARNING, "the NIC stopped sending, and was reset (CPU%u)",
+			   status->cpu);
+	}
+	if (core->reported.departures != counters->late_batches + counters->late_turns) {
+		core->reported.departures = counters->late_batches + counters->late_turns;
 		hypace_log(XENLOG_WARNING,
-			   "%lu late batches and %lu late turns so far; guard %lu us",
-			   counters->late_batches, counters->late_turns,
-			   hypace_status.guard_ns / 1000);
+			   "%lu late batches and %lu late turns so far; guard %lu us (CPU%u)",
+			   counters->late_batches, counters->late_turns, status->guard_ns / 1000,
+			   status->cpu);
 	}
 }
 
-static DECLARE_SOFTIRQ_TASKLET(report_tasklet, report, NULL);
-
-static void housekeep(s_time_t time)
+static void housekeep(struct core *core, s_time_t time)
 {
-	static s_time_t poll_at, report_at;
-	struct nic *nic = &hypace_nic;
+	struct hypace_host *status = &core->status;
+	struct nic *nic = &core->nic;
 
-	nic->driver->receive_done(nic);
-	net_tick(&net, time);
-	if (time >= poll_at) {
-		poll_at = time + LINK_POLL_NS;
-		hypace_status.link_up = nic->driver->link_up(nic);
-		hypace_status.counters.frames_missed += nic->driver->missed(nic);
+	nic_tend(nic, time);
+	if (nic->link_up && !status->link_up) {
+		net_start(&core->net, &core->options.net, nic->mac);
+		memcpy(status->mac, nic->mac, sizeof(status->mac));
 	}
-	if (time >= report_at) {
-		report_at = time + REPORT_NS;
-		tasklet_schedule_on_cpu(&report_tasklet, 0);
+	net_tick(&core->net, time);
+
+	status->link_up = nic->link_up;
+	status->nic = nic->sbdf.bdf;
+	status->guard_ns = core->driver.timing.guard_ns;
+	status->counters.late_batches = core->driver.late_batches;
+	status->counters.late_turns = core->driver.late_turns;
+	status->counters.frames_missed = nic->missed;
+	status->counters.link_losses = nic->link_losses;
+	status->counters.transmit_hangs = nic->hangs;
+	status->counters.epochs++;
+	if (time >= core->report_at) {
+		core->report_at = time + REPORT_NS;
+		tasklet_schedule_on_cpu(&core->report, 0);
 	}
 }
 
-static void run_epoch(void)
+static void run_epoch(struct core *core)
 {
 	local_irq_disable();
-	hp_driver_run(&driver);
-	engines_serve(&driver);
+	hp_driver_run(&core->driver);
+	engines_serve(core);
 	local_irq_enable();
-
-	housekeep(hp_boundary(&driver.timing, driver.next - 1));
-	hypace_status.guard_ns = driver.timing.guard_ns;
-	hypace_status.counters.late_batches = driver.late_batches;
-	hypace_status.counters.late_turns = driver.late_turns;
-	hypace_status.counters.epochs++;
+	housekeep(core, hp_boundary(&core->driver.timing, core->driver.next - 1));
 }
 
-static void nap(s_time_t until)
+static void nap(struct core *core, s_time_t until)
 {
-	set_timer(&nap_timer, until);
+	set_timer(&core->nap_timer, until);
 	local_irq_disable();
 	if (cpu_is_haltable(smp_processor_id()))
 		safe_halt();
@@ -213,20 +200,19 @@ static void nap(s_time_t until)
 
 bool hypace_idle(unsigned int cpu)
 {
+	struct core *core = core_on(cpu);
 	s_time_t start;
 
-	if (!hypace_running || cpu != hypace_options.cpu || system_state < SYS_STATE_active)
+	if (!core || system_state < SYS_STATE_active)
 		return false;
-	if (!driver.next) {
-		nic_start(&hypace_nic);
-		hp_driver_start(&driver);
-	}
+	if (!core->driver.next)
+		hp_driver_start(&core->driver);
 
-	start = hp_cutoff(&driver.timing, driver.next);
+	start = hp_cutoff(&core->driver.timing, core->driver.next);
 	if (start - NOW() > NAP_NS)
-		nap(start - NAP_NS / 2);
+		nap(core, start - NAP_NS / 2);
 	else
-		run_epoch();
+		run_epoch(core);
 	return true;
 }
 
@@ -234,21 +220,15 @@ static void cf_check end_nap(void *unused)
 {
 }
 
-void __init loop_init(void)
+void __init loop_init(struct core *core)
 {
-	const struct hypace_options *options = &hypace_options;
+	const struct hypace_options *options = &core->options;
 	uint64_t epoch_ns = MICROSECS(options->epoch_us);
-	uint32_t address = cpu_to_be32(options->address);
 
-	net.address = options->address;
-	net.netmask = options->netmask;
-	net.gateway.address = options->gateway;
-	memcpy(net.mac, hypace_nic.mac, sizeof(net.mac));
-	init_timer(&nap_timer, end_nap, NULL, options->cpu);
-
-	hypace_status = (struct hypace_host){
+	init_timer(&core->nap_timer, end_nap, NULL, options->cpu);
+	softirq_tasklet_init(&core->report, report, core);
+	core->status = (struct hypace_host){
 		.cpu = options->cpu,
-		.nic = options->nic.bdf,
 		.max_domains = CONFIG_HYPACE_MAX_DOMAINS,
 		.epoch_ns = epoch_ns,
 		.guard_ns = epoch_ns * 35 / 120, /* The paper's figures. */
@@ -256,16 +236,16 @@ void __init loop_init(void)
 		.heap = options->heap_mb * MB(1),
 		.cells_per_epoch = options->batch,
 	};
-	driver = (struct hp_driver){
+	memcpy(core->status.address, options->net.subnets[NET_IPV4].address.bytes + NET_IPV4_OFFSET,
+	       sizeof(core->status.address));
+	core->driver = (struct hp_driver){
 		.ops = &ops,
 		.polls = true,
 		.timing.epoch_ns = epoch_ns,
-		.timing.guard_ns = hypace_status.guard_ns,
-		.timing.guard_cap_ns = hypace_status.guard_cap_ns,
+		.timing.guard_ns = core->status.guard_ns,
+		.timing.guard_cap_ns = core->status.guard_cap_ns,
 		.timing.margin_ns = MARGIN_NS,
 		/* Only the firmware can stall a spin, or under emulation, the host. */
 		.timing.slack_ns = epoch_ns / 16,
 	};
-	memcpy(hypace_status.address, &address, sizeof(address));
-	memcpy(hypace_status.mac, net.mac, sizeof(net.mac));
 }

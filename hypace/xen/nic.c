@@ -1,99 +1,88 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Takes a PCI device away from dom0 and hands it to its driver. */
-#include <xen/hypace.h>
-#include <xen/init.h>
-#include <xen/iocap.h>
-#include <xen/iommu.h>
-#include <xen/mm.h>
-#include <xen/pci_regs.h>
-#include <xen/vmap.h>
+/*
+ * Keeps a NIC running. Whatever goes wrong, the cure is a reset, which also drops the frames that
+ * were waiting: sent late, they would leave in a burst, and the engines resend them anyway. All
+ * that is decided here follows from the device and the clock, and so is public.
+ */
+#include <xen/lib.h>
 
+#include <pacer/ring.h>
+
+#include "compat.h"
 #include "nic.h"
 
-static const struct nic_driver *const drivers[] __initconstrel = { &e1000e_driver };
+#define POLL_NS MILLISECS(100)
+/* For the device to send one frame, or for dom0 to answer a virtual function. */
+#define PATIENCE_NS SECONDS(2)
 
-static struct {
-	bool claimed;
-	uint16_t bdf;
-	uint64_t address, bytes;
-} hidden __ro_after_init;
-
-bool hypace_owns_pci(unsigned int bdf)
+static void enter(struct nic *nic, enum nic_state state, s_time_t deadline)
 {
-	return hidden.claimed && bdf == hidden.bdf;
+	nic->link_up = false;
+	nic->deadline = deadline;
+	pacer_store(nic->state, state);
 }
 
-int hypace_deny_iomem(struct domain *d)
+/* dom0's IOMMU tables exist only once it is built, so this can't be done with nic_claim(). */
+static bool map_buffers(struct nic *nic)
 {
-	if (!hidden.claimed)
-		return 0;
-	return iomem_deny_access(d, PFN_DOWN(hidden.address),
-				 PFN_DOWN(hidden.address + hidden.bytes - 1));
+	nic->mapped = nic->mapped || !compat_map_for_dma(nic->dma, NIC_DMA_BYTES);
+	return nic->mapped;
 }
 
-static const struct nic_driver *__init find_driver(pci_sbdf_t sbdf)
+static void restart(struct nic *nic, s_time_t now)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(drivers); i++)
-		if (drivers[i]->supports(pci_conf_read16(sbdf, PCI_VENDOR_ID),
-					 pci_conf_read16(sbdf, PCI_DEVICE_ID)))
-			return drivers[i];
-	return NULL;
-}
-
-const char *__init nic_reserve_dma(struct nic *nic)
-{
-	if (pci_conf_read16(nic->sbdf, PCI_VENDOR_ID) == 0xffff)
-		return "there is no PCI device at nic=";
-	nic->driver = find_driver(nic->sbdf);
-	if (!nic->driver)
-		return "nic= is not a supported NIC (Intel 82574L or 82583V)";
-
-	nic->dma = alloc_xenheap_pages(NIC_DMA_ORDER, 0);
-	if (!nic->dma)
-		return "no memory for the NIC's buffers";
-	memset(nic->dma, 0, NIC_DMA_BYTES);
-
-	/* VT-d maps one page more than it is asked to, so drivers leave the last one unused. */
-	if (iommu_add_extra_reserved_device_memory(virt_to_mfn(nic->dma),
-						   PFN_DOWN(NIC_DMA_BYTES) - 1, nic->sbdf))
-		return "the IOMMU has no room to map the NIC's buffers";
-	return NULL;
-}
-
-static void set_command(const struct nic *nic, uint16_t bits)
-{
-	pci_conf_write16(nic->sbdf, PCI_COMMAND, bits | PCI_COMMAND_INTX_DISABLE);
-}
-
-const char *__init nic_claim(struct nic *nic)
-{
-	uint16_t firmware_command = pci_conf_read16(nic->sbdf, PCI_COMMAND);
-	const char *why;
-
-	set_command(nic, 0);
-	pci_size_mem_bar(nic->sbdf, PCI_BASE_ADDRESS_0, &hidden.address, &hidden.bytes, 0);
-	set_command(nic, PCI_COMMAND_MEMORY);
-
-	if (!hidden.address || !hidden.bytes)
-		why = "the firmware gave the NIC no address";
-	else if (!(nic->registers = ioremap(hidden.address, hidden.bytes)))
-		why = "the NIC's registers cannot be mapped";
-	else
-		why = nic->driver->reset(nic);
-	if (!why && pci_ro_device(0, nic->sbdf.bus, nic->sbdf.devfn))
-		why = "the NIC cannot be hidden from dom0";
-	if (why) {
-		pci_conf_write16(nic->sbdf, PCI_COMMAND, firmware_command);
-		return why;
+	nic_allow_dma(nic, false);
+	nic->step = 0;
+	if (nic->driver->reset(nic) || !map_buffers(nic)) {
+		enter(nic, NIC_STOPPED, now + PATIENCE_NS);
+		return;
 	}
-
-	hidden.bdf = nic->sbdf.bdf;
-	hidden.claimed = true;
-	return NULL;
+	nic_allow_dma(nic, true);
+	enter(nic, NIC_STARTING, now + PATIENCE_NS);
 }
 
-void nic_start(struct nic *nic)
+static void check(struct nic *nic, s_time_t now)
 {
-	set_command(nic, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER);
-	nic->driver->start(nic);
+	enum nic_link link = nic->driver->link(nic);
+	bool waiting = nic->tx_finished != nic->tx_next;
+
+	if (nic->driver->missed)
+		nic->missed += nic->driver->missed(nic);
+	nic->link_losses += nic->link_up && link != NIC_LINK_UP;
+	nic->link_up = link == NIC_LINK_UP;
+	if (!waiting || nic->tx_finished != nic->tx_finished_before)
+		nic->deadline = now + PATIENCE_NS;
+	nic->tx_finished_before = nic->tx_finished;
+
+	if (link == NIC_LINK_FORGOTTEN || (waiting && !nic->link_up)) {
+		restart(nic, now);
+	} else if (now >= nic->deadline) {
+		nic->hangs++;
+		restart(nic, now);
+	}
+}
+
+void nic_tend(struct nic *nic, s_time_t now)
+{
+	if (!pacer_load(nic->present)) {
+		if (nic->state != NIC_ABSENT) {
+			nic->link_losses += nic->link_up;
+			nic_allow_dma(nic, false);
+			enter(nic, NIC_ABSENT, 0);
+		}
+		return;
+	}
+	nic_receive_done(nic);
+	if (now < nic->poll_at)
+		return;
+	nic->poll_at = now + POLL_NS;
+
+	if (nic->state == NIC_RUNNING) {
+		nic_send_room(nic);
+		check(nic, now);
+	} else if (nic->state == NIC_STARTING && nic->driver->start(nic)) {
+		enter(nic, NIC_RUNNING, now + PATIENCE_NS);
+	} else if (now >= nic->deadline) {
+		restart(nic, now);
+	}
 }

@@ -51,17 +51,20 @@ enum hypace_op {
 	 * Gives a domain its grant, or changes it. Fails with:
 	 *
 	 *   EINVAL      a field is out of range
-	 *   EADDRINUSE  the ports overlap another domain's
-	 *   ENOSPC      the host's heap or cells would be oversubscribed
+	 *   EADDRINUSE  the ports overlap those of another domain on its core
+	 *   ENOSPC      the core's heap or cells would be oversubscribed
 	 *   EMFILE      the most domains are allowed already
 	 *   EBUSY       the domain is attached, and would lose what it uses
+	 *   EXDEV       it has a grant on another core
 	 */
 	HYPACE_OP_ALLOW = 16,
 	HYPACE_OP_REVOKE = 17,
 	/* Describes the allowed domain with the lowest id that is at least `domain`. */
 	HYPACE_OP_NEXT_DOMAIN = 18,
-	/* struct hypace_host. */
+	/* struct hypace_host, of the first core. */
 	HYPACE_OP_HOST = 19,
+	/* struct hypace_core. ESRCH: there is none with that index. */
+	HYPACE_OP_CORE = 20,
 };
 
 struct hypace_attach {
@@ -78,6 +81,7 @@ struct hypace_resources {
 };
 
 #define HYPACE_COUNTERS_ROOM 64
+#define HYPACE_CORES_MAX 8
 
 struct hypace_domain {
 	uint16_t domain;
@@ -87,8 +91,9 @@ struct hypace_domain {
 	struct hypace_resources used; /* back */
 	union {			      /* back: since it attached */
 		struct pacer_public_counters counters;
-		uint64_t counters_room[HYPACE_COUNTERS_ROOM];
+		uint64_t counters_room[HYPACE_COUNTERS_ROOM - 1];
 	};
+	uint64_t core; /* the index of the reserved core that runs its engine */
 };
 
 /* As in counters.h: append only. */
@@ -98,11 +103,13 @@ struct hypace_domain {
 	X(batches, 0, "Doorbell writes") \
 	X(late_batches, 1, "Batches that missed their boundary and waited for a later one") \
 	X(late_turns, 1, "Times that one tenant's work ran into the turn of the next") \
-	X(frames_sent, 0, "Frames sent, ARP included") \
+	X(frames_sent, 0, "Frames sent, ARP and neighbour discovery included") \
 	X(frames_received, 0, "Frames received") \
-	X(frames_ignored, 0, "Frames that were damaged, or neither ARP nor UDP to a bound port") \
+	X(frames_ignored, 0, "Frames that were damaged, or of no use to HyPace") \
 	X(frames_missed, 0, "Frames that the NIC had no buffer for") \
-	X(send_errors, 0, "Cells dropped because the next hop was unknown or the NIC was full")
+	X(send_errors, 0, "Cells dropped because the next hop was unknown or the NIC was full or down") \
+	X(link_losses, 0, "Times that the link went down") \
+	X(transmit_hangs, 0, "Times that the NIC stopped sending, and was reset")
 /* clang-format on */
 
 struct hypace_host_counters {
@@ -131,6 +138,16 @@ struct hypace_host {
 	uint64_t lateness[HYPACE_LATENESS_BUCKETS]; /* the last takes all that are later still */
 };
 
+/* Each reserved core has a NIC or a virtual function, addresses and tenants of its own. */
+struct hypace_core {
+	uint32_t index; /* the rest comes back */
+	uint32_t vlan;
+	uint8_t address6[16]; /* this and host.address are zero if it has none */
+	char driver[16];
+	struct hypace_host host;
+};
+
+_Static_assert(sizeof(struct hypace_core) == 888, "the ABI is fixed");
 _Static_assert(sizeof(struct hypace_attach) == 144, "the ABI is fixed");
 _Static_assert(sizeof(struct hypace_domain) == 584, "the ABI is fixed");
 _Static_assert(sizeof(struct hypace_host) == 848, "the ABI is fixed");

@@ -36,6 +36,7 @@ COMMANDS = {
     "audit": "test whether labelled traces give away their labels",
     "record": "fetch a list of URLs many times, and save labelled captures",
     "verify": "record through a running tunnel, audit it, and check its counters",
+    "qualify": "measure a host's rate and masking from another machine, and give a verdict",
     "simulate": "apply defences to traces, and table their cost and what they hide",
     "convert": "write a set of traces in another format",
     "pseudonyms": "hide which tenant is visited, behind a personal name for each visitor",

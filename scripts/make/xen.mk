@@ -1,4 +1,4 @@
-.PHONY: vm-tools menuconfig xen xen-guests check-xen test-xen demo-xen
+.PHONY: vm-tools menuconfig xen xen-deb xen-guests check-xen test-xen demo-xen
 
 XEN_OUT := build/xen
 XEN_UNIT_CFLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined \
@@ -12,8 +12,13 @@ menuconfig:
 	/usr/bin/python3 -m menuconfig Kconfig
 
 xen:
-	@$(APT) build-essential flex bison libssl-dev python3-kconfiglib libyajl2
+	@$(APT) build-essential flex bison libssl-dev python3-kconfiglib libyajl-dev
 	scripts/build-xen $(XEN_OUT)
+
+# dist/xen-hypace_VERSION_amd64.deb
+xen-deb:
+	@$(APT) build-essential dpkg-dev flex bison libssl-dev python3-kconfiglib libyajl-dev
+	scripts/package-xen dist
 
 # The parts of the Xen host that are freestanding run here too.
 check-xen:
@@ -22,7 +27,7 @@ check-xen:
 	hypace/xen/extract-openssl $(XEN_OUT)/openssl.o
 	$(CC) $(XEN_UNIT_CFLAGS) -o $(XEN_OUT)/test-aes tests/xen/test-aes.c hypace/xen/aes*.c \
 		$(XEN_OUT)/openssl.o -lcrypto
-	$(CC) $(XEN_UNIT_CFLAGS) -o $(XEN_OUT)/test-net tests/xen/test-net.c hypace/xen/net.c
+	$(CC) $(XEN_UNIT_CFLAGS) -o $(XEN_OUT)/test-net tests/xen/test-net.c hypace/xen/ne{t,ighbour}.c
 	$(XEN_OUT)/test-aes
 	$(XEN_OUT)/test-net
 
@@ -31,7 +36,7 @@ $(XEN_OUT)/rogue/frames.ko: tests/xen/rogue/frames.c
 	@$(call KBUILD,"$$(scripts/vm/fetch kernel 6.1)/build",$(@D)) -s modules
 
 xen-guests: build vm-tools modules nginx-module
-	@$(APT) curl python3.11-doc
+	@$(APT) curl iproute2 python3.11-doc util-linux
 
 test-xen: xen xen-guests $(XEN_OUT)/rogue/frames.ko
 	$(PYTEST) -s -v -v --timeout 900 tests/xen

@@ -37,7 +37,7 @@ $(OUT)/fuzz-handshake: $(call objects,handshake/*.c)
 $(OUT)/fuzz-handshake: LINK += -lcrypto
 $(OUT)/fuzz-gpace: $(GPACE)
 $(OUT)/fuzz-classmap: $(OUT)/gpace/web/classmap.o
-$(OUT)/fuzz-frames: $(OUT)/hypace/xen/net.o
+$(OUT)/fuzz-frames: $(OUT)/hypace/xen/net.o $(OUT)/hypace/xen/neighbour.o
 
 $(OUT)/fuzz-%: $(OUT)/tests/fuzz/%.o
 	clang $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(LINK)

@@ -128,8 +128,8 @@ def tenant_image(series, key):
 
 
 @contextmanager
-def boot_host(folder, guests, options=HYPACE, **more):
-    dom0 = Image(Kernel("6.1"))
+def boot_host(folder, guests, options=HYPACE, dom0=None, **more):
+    dom0 = dom0 or Image(Kernel("6.1"))
     add_xen_program(dom0, BUILD / "xen/hypacectl")
     with boot_xen(XEN, dom0, folder, guests=guests, options=options, **more) as host:
         yield host
@@ -137,6 +137,21 @@ def boot_host(folder, guests, options=HYPACE, **more):
 
 def provider_view(host):
     return json.loads(host.run("hypacectl counters --json"))
+
+
+def await_core(host, index, condition, what):
+    """Returns that core's part of the provider's view, once condition(part) holds."""
+    return until(
+        lambda: (core := provider_view(host)["cores"][index]) and condition(core) and core, what
+    )
+
+
+def stop_dma(host, address):
+    """Hang a NIC, by taking its right to master the bus behind Xen's back."""
+    bus, slot, function = (int(part, 16) for part in re.split("[:.]", address))
+    command_register = 0x8000_0004 | bus << 16 | slot << 11 | function << 8
+    # The CPUs are stopped, so that none of them uses these ports in between.
+    host.tell_qemu(f"stop\no /w 0xcf8 {command_register:#x}\no /h 0xcfc 0x402\ncont")
 
 
 def hypace_lines(host):
@@ -176,21 +191,36 @@ def until(condition, what):
 class Site(ExitStack):
     """nginx and `pacer serve` in a guest that has booted, and `pacer connect` out here."""
 
+    address, anywhere = GUEST_ADDRESS, "0.0.0.0"
+    prefix = ()  # of the clients' commands
+
     def __init__(self, host, guest, name, port, key):
         super().__init__()
         self.host, self.guest, self.name, self.port, self.key = host, guest, name, port, key
         self.serve = (
-            f"pacer serve --listen 0.0.0.0:{port} --to 127.0.0.1:80 --key /client.key "
+            f"pacer serve --listen {self.anywhere}:{port} --to 127.0.0.1:80 --key /client.key "
             "--schedules /site.toml"
         )
-        guest.run("insmod /gpace.ko && mkdir -p /var/lib/nginx && nginx -e stderr -c /nginx.conf")
+        self.prepare_guest()
 
-    def open(self):
+    def prepare_guest(self):
+        self.guest.run(
+            "insmod /gpace.ko && mkdir -p /var/lib/nginx && nginx -e stderr -c /nginx.conf"
+        )
+
+    def start_server(self):
         self.server = self.guest.start(self.serve, "/run/serve.log")
         log = self.guest.wait_until("grep . /run/serve.log")
-        assert f"{GUEST_ADDRESS}:{self.port}" in log, log
+        assert f"{self.address}:{self.port}" in log, log
+
+    def peer(self):
         self.relay = self.enter_context(FaultyRelay(self.host.udp[self.port]))
-        client = connect(self.key.parent, self.key, self.relay.port, "--keepalive", "20s")
+        return self.relay.port
+
+    def open(self):
+        self.start_server()
+        flags = self.peer(), "--keepalive", "20s"
+        client = connect(self.key.parent, self.key, *flags, prefix=self.prefix)
         self.client = self.enter_context(client)
         self.client.wait_until_up()
         self.url = f"http://127.0.0.1:{self.client.port}"
@@ -203,7 +233,7 @@ class Site(ExitStack):
         return [frame for frame in read_capture(self.host) if frame.port == self.port]
 
     def fetch(self, page):
-        intact = curl(self.url + page.path).stdout == page.body
+        intact = curl(self.url + page.path, prefix=self.prefix).stdout == page.body
         assert intact
 
     def idle_counters(self):

@@ -18,7 +18,7 @@ from pacer.config import keys
 from pacer.lab import servers, tunnel
 from pacer.lab.traffic import noise
 from vm import HOST_ADDRESS
-from vm.xen import NIC
+from vm.xen import E1000E, NIC
 from xen.rig import (
     BATCH,
     BUILD,
@@ -50,8 +50,8 @@ def host(key):
     guests = {series: tenant_image(series, key) for series in ("6.1", "6.12")}
     guests["6.1"].add_file(BUILD / "xen/rogue/frames.ko", "/frames.ko")
     guests["6.1"].add_file(Path(__file__).parent / "rogue/rogue.py", "/rogue.py")
-    ports, iommu = [WEB_PORT, OTHER_PORT], ["intel-iommu,intremap=on"]
-    with boot_host(key.parent, guests, udp=ports, devices=iommu) as machine:
+    ports, devices = [WEB_PORT, OTHER_PORT], ["intel-iommu,intremap=on", E1000E]
+    with boot_host(key.parent, guests, udp=ports, devices=devices) as machine:
         yield machine
         print(f"\n{machine.run('hypacectl counters')}\nXen's console:\n{machine.console()}")
 
@@ -249,6 +249,7 @@ def test_a_guest_with_corrupt_rings_is_destroyed_under_load(host, web, other, ke
         values = json.loads(other.guest.run("tail -n 2 /run/rogue.log").splitlines()[0])
         return dict(zip((c.name for c in counters.SECRET), values, strict=False))["ring_faults"]
 
+    lost = web.client.counters()["tunnels_lost"]
     with tunnel.connect(tmp_path, key, host.udp[OTHER_PORT]) as client:
         client.wait_until_up()
         port = client.port
@@ -256,6 +257,7 @@ def test_a_guest_with_corrupt_rings_is_destroyed_under_load(host, web, other, ke
             until(lambda: ring_faults() >= 5, "the engine has met corrupt rings")
             heap = provider_view(host)["domains"][1]["used"]["heap"] // 1024
             host.run("xl destroy other")
+    assert web.client.counters()["tunnels_lost"] == lost
 
     # A domain stays on the list, without its name, while anything holds one of its pages.
     host.wait_until("test $(xl list | wc -l) = 3")

@@ -51,6 +51,10 @@ def test_without_the_boot_parameter_xen_runs_guests_as_before(tmp_path):
         (USUAL, "on CPU1, 120 us epochs of up to 9 cells"),
         (f"nic={NIC},ip=192.0.2.15", "not started: ip= takes an address and a prefix length"),
         ("nic=00:03.0,ip=192.0.2.15/24", "not started: nic= is not a supported NIC"),
+        (f"nic={NIC},ip=2001:db8:::15/64", "not started: ip= takes an address"),
+        (f"{USUAL},gateway=fe80::1", "not started: gateway= must be another address"),
+        (f"{USUAL},vf=0", "not started: vf= needs nic= to be the port itself"),
+        (f"{USUAL} hypace={USUAL}", "not started: to share a port, each hypace= needs a vf="),
         (f"{USUAL},batch=10", "not started: the link cannot carry a batch in an epoch"),
     ],
 )

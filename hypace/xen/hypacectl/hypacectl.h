@@ -12,7 +12,9 @@
 _Noreturn void fail(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Returns 0 or an errno of the op's own. Those that any op can give end the program. */
 int hypercall(enum hypace_op op, void *argument, size_t bytes);
-struct hypace_host get_host(void);
+/* find_core() returns false past the last one, where get_core() ends the program. */
+bool find_core(unsigned int index, struct hypace_core *core);
+struct hypace_core get_core(unsigned int index);
 /* Finds the allowed domain with the lowest id that is at least `from`. */
 bool next_domain(unsigned int from, struct hypace_domain *domain);
 /* Takes a name or an id, of a domain that must exist. */
@@ -24,5 +26,9 @@ const char *domain_name(uint16_t id);
 
 void show_list(bool json);
 void show_counters(bool json);
+
+/* watch.c */
+
+_Noreturn void watch_domains(const char *folder);
 
 #endif

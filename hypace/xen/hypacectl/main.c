@@ -11,17 +11,23 @@
 #include "hypacectl.h"
 
 static const char usage[] =
-	"usage: hypacectl allow DOMAIN --ports FIRST[-LAST] [LIMIT]...\n"
+	"usage: hypacectl allow DOMAIN --ports FIRST[-LAST] [--core N] [LIMIT]...\n"
 	"       hypacectl limit DOMAIN [--ports FIRST[-LAST]] [LIMIT]...\n"
 	"       hypacectl revoke DOMAIN\n"
 	"       hypacectl list [--json]\n"
 	"       hypacectl counters [--json]\n"
+	"       hypacectl watch [FOLDER]\n"
 	"\n"
+	"watch allows each domain as it starts, if its file in FOLDER (default /etc/xen)\n"
+	"has a line such as: hypace = \"--ports 4500 --cells 4\"\n"
+	"--core chooses among several reserved cores (default 0).\n"
 	"DOMAIN is a name or an id. Its grant ends when it is destroyed. Limits:\n"
 	"  --cells N    cells in an epoch (default 2)\n"
 	"  --flows N    flows at once (default 1024)\n"
 	"  --memory N   MiB, shared region and engine together (default 256)\n"
 	"  --heap N     MiB of Xen's own memory for the engine (default 4)\n";
+
+#define NO_CORE UINT64_MAX
 
 static const struct hypace_resources stock = {
 	.memory = 256 * MIB,
@@ -60,6 +66,7 @@ static const char *parse_grant(int argc, char **argv, struct hypace_domain *gran
 {
 	static const struct option options[] = {
 		{ "ports", required_argument, NULL, 'p' },
+		{ "core", required_argument, NULL, 'o' },
 		{ "cells", required_argument, NULL, 'c' },
 		{ "flows", required_argument, NULL, 'f' },
 		{ "memory", required_argument, NULL, 'm' },
@@ -72,6 +79,8 @@ static const char *parse_grant(int argc, char **argv, struct hypace_domain *gran
 	while ((option = getopt_long(argc, argv, ":", options, NULL)) != -1) {
 		if (option == 'p')
 			parse_ports(optarg, grant);
+		else if (option == 'o')
+			grant->core = number("--core", optarg, 0, HYPACE_CORES_MAX - 1, NULL);
 		else if (option == 'c')
 			asked->cells_per_epoch =
 				number("--cells", optarg, 2, PACER_CELLS_PER_EPOCH_MAX, NULL);
@@ -92,7 +101,7 @@ static const char *parse_grant(int argc, char **argv, struct hypace_domain *gran
 
 static _Noreturn void explain(int error, const char *name, const struct hypace_domain *before)
 {
-	struct hypace_host host = get_host();
+	struct hypace_host host = get_core(before->core).host;
 
 	switch (error) {
 	case EADDRINUSE:
@@ -108,6 +117,8 @@ static _Noreturn void explain(int error, const char *name, const struct hypace_d
 	case EMFILE:
 		fail(EXIT_FAILURE, "this Xen was built for %u domains. Revoke one.",
 		     host.max_domains);
+	case EXDEV:
+		fail(EXIT_FAILURE, "%s is on another core. To move it, revoke it first.", name);
 	case EBUSY:
 		fail(EXIT_FAILURE, "%s is using more than that. Stop pacer in it, or revoke it.",
 		     name);
@@ -118,7 +129,7 @@ static _Noreturn void explain(int error, const char *name, const struct hypace_d
 
 static void set_grant(int argc, char **argv, bool is_new)
 {
-	struct hypace_domain grant = { 0 }, before;
+	struct hypace_domain grant = { .core = NO_CORE }, before;
 	struct hypace_resources *asked = &grant.granted;
 	const char *name = parse_grant(argc, argv, &grant);
 	const struct hypace_resources *base = is_new ? &stock : &before.granted;
@@ -133,8 +144,10 @@ static void set_grant(int argc, char **argv, bool is_new)
 		fail(EXIT_FAILURE, "%s is %s. Use hypacectl %s.", name,
 		     allowed ? "allowed already" : "not allowed", allowed ? "limit" : "allow");
 	if (is_new)
-		before = (struct hypace_domain){ 0 };
+		before = (struct hypace_domain){ .core = grant.core == NO_CORE ? 0 : grant.core };
 
+	grant.core = grant.core == NO_CORE ? before.core : grant.core;
+	get_core(grant.core);
 	grant.first_port = grant.first_port ?: before.first_port;
 	grant.last_port = grant.last_port ?: before.last_port;
 	asked->memory = asked->memory ?: base->memory;
@@ -146,7 +159,7 @@ static void set_grant(int argc, char **argv, bool is_new)
 		explain(error, name, &before);
 }
 
-static void revoke(const char *name)
+static void end_grant(const char *name)
 {
 	struct hypace_domain grant = { .domain = find_domain(name) };
 
@@ -164,11 +177,13 @@ int main(int argc, char **argv)
 	} else if (!strcmp(command, "allow") || !strcmp(command, "limit")) {
 		set_grant(argc - 1, argv + 1, !strcmp(command, "allow"));
 	} else if (!strcmp(command, "revoke") && argc == 3) {
-		revoke(last);
+		end_grant(last);
 	} else if (!strcmp(command, "list") && (argc == 2 || json)) {
 		show_list(json);
 	} else if (!strcmp(command, "counters") && (argc == 2 || json)) {
 		show_counters(json);
+	} else if (!strcmp(command, "watch") && argc <= 3) {
+		watch_domains(argc == 3 ? last : "/etc/xen");
 	} else {
 		fputs(usage, stderr);
 		return EXIT_USAGE;

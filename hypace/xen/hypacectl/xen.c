@@ -42,7 +42,8 @@ int hypercall(enum hypace_op op, void *argument, size_t bytes)
 
 	switch (error) {
 	case ENOSYS:
-		fail(EXIT_FAILURE, "this Xen was built without CONFIG_HYPACE.");
+		fail(EXIT_FAILURE,
+		     "this Xen was built without CONFIG_HYPACE, or with an older HyPace.");
 	case EOPNOTSUPP:
 		fail(EXIT_FAILURE,
 		     "HyPace is off. Boot Xen with hypace=, or see `xl dmesg` for why "
@@ -57,12 +58,19 @@ int hypercall(enum hypace_op op, void *argument, size_t bytes)
 	}
 }
 
-struct hypace_host get_host(void)
+bool find_core(unsigned int index, struct hypace_core *core)
 {
-	struct hypace_host host = { 0 };
+	*core = (struct hypace_core){ .index = index };
+	return !hypercall(HYPACE_OP_CORE, core, sizeof(*core));
+}
 
-	hypercall(HYPACE_OP_HOST, &host, sizeof(host));
-	return host;
+struct hypace_core get_core(unsigned int index)
+{
+	struct hypace_core core;
+
+	if (!find_core(index, &core))
+		fail(EXIT_USAGE, "there is no core %u. hypacectl list shows them.", index);
+	return core;
 }
 
 bool next_domain(unsigned int from, struct hypace_domain *domain)

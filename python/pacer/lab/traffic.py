@@ -48,9 +48,9 @@ def assert_port_echoes(port, size=1000):
         assert_echoes(connection, size)
 
 
-def curl(*words, check=True):
+def curl(*words, check=True, prefix=()):
     """No proxy or setting of the user's may take the request elsewhere."""
-    command = ["curl", "-q", "-sS", "--fail", "--max-time", "200", *map(str, words)]
+    command = [*prefix, "curl", "-q", "-sS", "--fail", "--max-time", "200", *map(str, words)]
     done = subprocess.run(command, capture_output=True, env={"PATH": "/usr/bin:/bin"})
     assert not (check and done.returncode), done.stderr.decode()
     return done
