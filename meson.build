@@ -151,6 +151,38 @@ if get_option('tests')
   endforeach
 endif
 
+# The border's BPF programs. Without clang and libbpf's headers, the rest is still built.
+clang = find_program('clang', required: false)
+if clang.found() and dependency('libbpf', version: '>=1.0', required: false).found()
+  triplet = run_command(meson.get_compiler('c').cmd_array(), '-dumpmachine', check: true)
+  objects = {'border': 'border/bpf/border.c'}
+  if get_option('tests')
+    objects += {
+      'border-rally': 'scripts/bench/rally.c',
+      'border-ciphers': 'tests/border/ciphers.c',
+      'border-constant': 'tests/border/constant_padding.c',
+    }
+  endif
+  foreach name, source : objects
+    custom_target(
+      input: source,
+      output: name + '.bpf.o',
+      depfile: name + '.bpf.d',
+      command: [
+        clang,
+        ['-target', 'bpf', '-mcpu=v3', '-O2', '-g', '-fno-strict-aliasing', '-Wall', '-Wshadow'],
+        get_option('werror') ? '-Werror' : [],
+        ['-idirafter', '/usr/include' / triplet.stdout().strip()],
+        ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+      ],
+      build_by_default: true,
+      install: name == 'border',
+      install_dir: native_dir,
+      install_tag: 'runtime',
+    )
+  endforeach
+endif
+
 # A top-level folder with an __init__.py is a part, and installs as pacer.FOLDER.
 parts = run_command('sh', '-c', 'dirname */__init__.py', check: true).stdout().split()
 foreach folder : ['python/pacer', 'schedules'] + parts

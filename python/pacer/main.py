@@ -41,6 +41,7 @@ COMMANDS = {
     "convert": "write a set of traces in another format",
     "pseudonyms": "hide which tenant is visited, behind a personal name for each visitor",
     "keys": "lease private keys to attested hosts, and revoke them",
+    "border": "give each UDP packet that leaves a network a new, unlinkable source",
 }  # type: dict[str, str]
 
 
@@ -63,7 +64,7 @@ def build_parser(load: Sequence[str]) -> argparse.ArgumentParser:
 def _missing(module: str, words: Sequence[str]) -> str:
     """Debian's package only recommends what tunnels don't need, and pip's has extras."""
     name = module.partition(".")[0]
-    debian = f"install python3-{name.lower().replace('_', '-')}"
+    debian = "install python3-" + {"dns": "dnspython"}.get(name, name.lower().replace("_", "-"))
     extra = next((word for word in words[:2] if word in EXTRAS), None)
     pip = f"pip install 'pacer-shaper{f'[{extra}]' if extra else ''}'"
     return f"this needs the Python module {name}; run {pip}, or with Debian's packages, {debian}"

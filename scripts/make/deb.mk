@@ -23,6 +23,6 @@ test-deb: deb
 	tests/deb/run dist/*.deb
 
 test-pip:
-	@$(APT) build-essential git haproxy libssl-dev pkg-config python3-dev python3-venv
+	@$(APT) build-essential clang git haproxy iproute2 libbpf-dev procps libssl-dev pkg-config python3-dev python3-venv
 	@$(APT) $(KEYS_PACKAGES)
 	tests/pip/run

@@ -79,6 +79,24 @@ TEST(a_change_of_session_loses_no_cell_on_its_way)
 	sim_destroy(sim);
 }
 
+TEST(a_session_follows_a_client_within_its_ipv6_subnet_and_no_further)
+{
+	struct sim_config config = with_identities(cover(1000000, 5000000, 0), RARELY);
+	struct sim *sim = start(&config);
+	uint8_t *ip = sim->nodes[SIM_CLIENT].address.ip;
+
+	ip[0] = 0x20;
+	sim_run(sim, SECOND);
+	for (int i = 0; i < 2; i++) {
+		ip[8 - i]++;
+		sim_connect(sim, sim->now, DOWNLOAD);
+		CHECK(sim_finish(sim, sim->now + 30 * SECOND));
+		check_whole(sim->connections[i]);
+		EQUAL(PUBLIC(sim, SIM_SERVER, renewals), i);
+	}
+	finish_clean(sim);
+}
+
 TEST(identities_outlive_an_outage_and_a_move_and_heal_after_a_restart)
 {
 	for (current_seed = 0; current_seed < 4; current_seed++) {

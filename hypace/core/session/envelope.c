@@ -36,6 +36,8 @@ static void cookie_at(const struct hp_env *env, const uint8_t *key,
 
 	hp_copy(message, address->ip, sizeof(address->ip));
 	hp_put16(message + sizeof(address->ip), address->port);
+	if (hp_has_subnet(address->ip))
+		hp_zero(message + 8, 8 + 2);
 	hp_put64(message + sizeof(address->ip) + 2, period);
 	hp_cmac(env->host.cipher, key, message, sizeof(message), cookie);
 }

@@ -11,6 +11,12 @@
 #define HP_CONTEXTS_PER_SESSION 4
 
 /* One set of keys. */
+/* Whoever has one IPv6 address has its /64, except in ::/3, where IPv4's addresses are. */
+static inline bool hp_has_subnet(const uint8_t *ip)
+{
+	return ip[0] >> 5;
+}
+
 struct hp_session {
 	struct hp_node node; /* of an identity: by spi_in */
 	uint8_t *contexts;   /* one to seal; three to open the last, this and the next generation */
@@ -31,7 +37,7 @@ struct hp_session {
 	uint64_t leapt_at;	 /* when a key from far ahead was last tried */
 	uint64_t packets_before; /* of both directions, in the sessions that it continues */
 	uint32_t tunnel;
-	uint8_t host[16]; /* of a client with an identity: its one address */
+	uint8_t host[16]; /* of a client with an identity: its one address or /64 */
 };
 
 /* A tunnel has room for two. Each pointer is NULL, or names one of them. */

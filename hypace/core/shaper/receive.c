@@ -12,7 +12,14 @@ static bool is_for(const struct hp_session *session, uint32_t spi)
 
 static bool same_host(const uint8_t *a, const uint8_t *b)
 {
-	return hp_get64(a) == hp_get64(b) && hp_get64(a + 8) == hp_get64(b + 8);
+	return hp_get64(a) == hp_get64(b) &&
+	       (hp_has_subnet(a) || hp_get64(a + 8) == hp_get64(b + 8));
+}
+
+/* An IPv6 /48 is the least that is routed apart. */
+static bool same_site(const uint8_t *a, const uint8_t *b)
+{
+	return hp_has_subnet(a) ? hp_get64(a) >> 16 == hp_get64(b) >> 16 : same_host(a, b);
 }
 
 static struct hp_session *find_session(struct hp_shaper *shaper, const struct hp_path *path,
@@ -75,9 +82,9 @@ static struct hp_tunnel *authenticate(struct hp_shaper *shaper, const struct hp_
 static void follow(struct hp_shaper *shaper, struct hp_tunnel *tunnel, const struct hp_path *path)
 {
 	const struct pacer_address *old = &tunnel->path.remote, *new = &path->remote;
-	bool moved = !same_host(old->ip, new->ip);
+	bool moved = !same_site(old->ip, new->ip);
 
-	/* A new port is a NAT's doing, on the same path. */
+	/* A new port or address within a site is a NAT's or a border's doing, on the same path. */
 	if (moved)
 		hp_congestion_reset(&tunnel->transport.path, shaper->env.now);
 	shaper->env.counters.migrations += moved || old->port != new->port;

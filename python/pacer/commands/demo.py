@@ -19,6 +19,7 @@ PARTS: list[str] = [
     # "name",
     "pseudonyms",
     "keys",
+    "border",
 ]
 FILES = 4
 LARGEST = 1 << 20
