@@ -42,6 +42,7 @@ COMMANDS = {
     "pseudonyms": "hide which tenant is visited, behind a personal name for each visitor",
     "keys": "lease private keys to attested hosts, and revoke them",
     "border": "give each UDP packet that leaves a network a new, unlinkable source",
+    "relay": "hide who talks to whom: run a relay, a client of relays, or their directory",
 }  # type: dict[str, str]
 
 

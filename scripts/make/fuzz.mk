@@ -1,6 +1,6 @@
 .PHONY: fuzzers test-fuzz fuzz fuzz-corpus fuzz-coverage
 
-FUZZ_TARGETS := junk greetings cells rings commands gpace classmap frames handshake events
+FUZZ_TARGETS := junk greetings cells rings commands gpace classmap frames handshake events relay
 FUZZ ?= $(FUZZ_TARGETS)
 FUZZ_SECONDS ?= 600
 FUZZ_CORPUS := build/fuzz/corpus

@@ -102,3 +102,62 @@ TEST(an_epoch_opens_a_counted_number_of_flows)
 		check_whole(sim->connections[i]);
 	finish_clean(sim);
 }
+
+#define ENDLESS STEPS(READ(100), WRITE(100000000))
+
+/* Cover at a slot each 500 us, which four downloads fill. */
+static struct sim *crowded(const struct sim_step *client, const struct sim_step *server)
+{
+	struct sim_config config = cover(500000, 2000000, 0);
+	struct sim *sim = start(&config);
+
+	for (uint64_t i = 0; i < 4; i++)
+		sim_connect(sim, SETTLED + i * 100 * MS, client, server);
+	sim_run(sim, 2 * SECOND);
+	return sim;
+}
+
+TEST(under_cover_a_page_goes_before_downloads)
+{
+	const struct sim_step *client = GET, *endless = ENDLESS;
+	struct sim *sim = crowded(client, endless), *alike = crowded(client, endless);
+	/* The pause earns back what the first page took, so the second is light too. */
+	struct sim_connection *light =
+		sim_connect(sim, 2 * SECOND, client,
+			    STEPS(READ(100), WRITE(400 * PAYLOAD), UNTIL(6 * SECOND),
+				  WRITE(400 * PAYLOAD), CLOSE));
+
+	/* 400 slots take 200 ms alone, and would take 1 s in turn with the downloads. */
+	sim_run(sim, 2250 * MS);
+	EQUAL(light->apps[SIM_CLIENT].delivered, 400 * PAYLOAD);
+	sim_run(sim, 6250 * MS);
+	check_whole(light);
+	sim_run(alike, 6250 * MS);
+	CHECK(same_trace(sim, alike));
+	sim_destroy(sim);
+	sim_destroy(alike);
+}
+
+TEST(under_cover_downloads_share_evenly_and_never_starve)
+{
+	const struct sim_step *client = GET, *page = STEPS(READ(100), WRITE(400 * PAYLOAD), CLOSE);
+	struct sim *sim = crowded(client, ENDLESS);
+	uint64_t before[4];
+
+	/* First they have all 2,000 slots of a second. Then pages leave them one in 16. */
+	for (uint64_t share = 500; share; share = share == 500 ? 31 : 0) {
+		for (uint32_t i = 0; i < 4; i++)
+			before[i] = sim->connections[i]->apps[SIM_CLIENT].delivered;
+		sim_run(sim, sim->now + SECOND);
+		for (uint32_t i = 0; i < 4; i++) {
+			uint64_t bytes =
+				sim->connections[i]->apps[SIM_CLIENT].delivered - before[i];
+
+			CHECK(bytes >= (share - 2) * PAYLOAD && bytes <= (share + 2) * PAYLOAD);
+		}
+		for (uint32_t i = 0; i < 8; i++)
+			sim_connect(sim, sim->now, client, page);
+		sim_run(sim, sim->now + 100 * MS);
+	}
+	sim_destroy(sim);
+}

@@ -20,6 +20,7 @@ RUNS = {
     "frames": 20000,
     "handshake": 1000,
     "events": 200,
+    "relay": 200,
 }
 # Addresses differ between runs, and would reach the mutator as operands of comparisons.
 REPEATABLE = ["-seed=1", "-use_cmp=0", "-use_memmem=0", "-reload=0"]

@@ -64,7 +64,7 @@ bool hp_door_burst(struct hp_filler *filler, uint32_t tunnel)
 {
 	const struct hp_channel *channel = &filler->channels[tunnel];
 
-	if (channel->queued.first)
+	if (channel->light.first || channel->heavy.first)
 		return true;
 	if (hp_serves(channel))
 		return channel->refused != channel->next_id;

@@ -2,6 +2,16 @@
 /* Fills slots. A slot holds one frame of one stream, and zeros after it. */
 #include "filler.h"
 
+/*
+ * Under cover, light streams go before heavy ones. A stream is heavy once it has had HEAVY_LOAD
+ * slots, which is about a web page. It earns one back for each REST_SLOTS that pass while it has
+ * nothing to send, so streams that crowd a tunnel all turn heavy, and then share it evenly.
+ */
+#define HEAVY_LOAD 512
+#define REST_SLOTS 16
+/* One slot in so many is the heavy streams', however many light ones come. */
+#define HEAVY_TURN 16
+
 static void write_body(struct hp_filler *filler, const struct hp_channel *channel,
 		       struct hp_stream *stream, struct hp_frame *frame, uint8_t *body)
 {
@@ -55,6 +65,24 @@ static void take_ends(struct hp_stream *stream, struct hp_frame *frame)
 	stream->ends_sent |= frame->flags & HP_ENDS;
 }
 
+void hp_cover_queue(struct hp_stream *stream)
+{
+	struct hp_channel *channel = stream->channel;
+
+	if (stream->queued.list)
+		return;
+	stream->load -= hp_min(stream->load, (channel->slots - stream->served_at) / REST_SLOTS);
+	hp_append(stream->load < HEAVY_LOAD ? &channel->light : &channel->heavy, &stream->queued);
+}
+
+static struct hp_stream *next_in_turn(const struct hp_channel *channel)
+{
+	bool heavy =
+		!channel->light.first || (channel->heavy.first && !(channel->slots % HEAVY_TURN));
+
+	return hp_first(heavy ? &channel->heavy : &channel->light, struct hp_stream, queued);
+}
+
 /* Refusals and new connections go first, so that ids leave in order; then streams take turns. */
 static struct hp_stream *fill_cover(struct hp_filler *filler, struct hp_channel *channel,
 				    struct hp_frame *frame)
@@ -70,13 +98,17 @@ static struct hp_stream *fill_cover(struct hp_filler *filler, struct hp_channel 
 	if (channel->waiting.first)
 		stream = hp_stream_begin(filler, channel, channel->next_id++);
 	else
-		stream = hp_pop(&channel->queued, struct hp_stream, queued);
+		stream = next_in_turn(channel);
+	channel->slots++;
 	if (!stream)
 		return NULL;
+	hp_unlink(&stream->queued);
+	stream->load = hp_min(stream->load + 1, 2 * HEAVY_LOAD);
+	stream->served_at = channel->slots;
 	take_bytes(filler, stream, frame);
 	take_ends(stream, frame);
 	if (hp_stream_pending(filler, stream))
-		hp_append(&channel->queued, &stream->queued);
+		hp_cover_queue(stream);
 	return stream;
 }
 
@@ -152,7 +184,7 @@ void hp_filler_fill(struct hp_filler *filler, struct hp_place place, uint32_t sl
 	}
 	write_body(filler, channel, stream, frame, body);
 	if (place.flow == HP_NO_FLOW)
-		stream = hp_first(&channel->queued, struct hp_stream, queued);
+		stream = next_in_turn(channel);
 	/* A tunnel that has had two slots running is likely to have a third. */
 	if (stream && filler->last_filled == channel)
 		hp_region_prefetch(filler, stream);
@@ -168,7 +200,7 @@ static const struct hp_stream *next_at(const struct hp_filler *filler, struct hp
 {
 	if (place.flow != HP_NO_FLOW)
 		return filler->by_flow[place.flow];
-	return hp_first(&filler->channels[place.tunnel].queued, struct hp_stream, queued);
+	return next_in_turn(&filler->channels[place.tunnel]);
 }
 
 void hp_filler_foresee(struct hp_filler *filler, const struct hp_place *places, unsigned int count)

@@ -69,6 +69,8 @@ struct hp_stream {
 	uint64_t sized_for; /* the indicator that the running part assumes, or 0 */
 	bool padded, overflowed;
 	bool sealed; /* that part takes no more bytes */
+	/* Under cover: the slots that it has had of late, and its channel's count at the last. */
+	uint32_t load, served_at;
 
 	/* Receiving. Bytes and ends arrive, are held when their part is whole, and are released. */
 	struct hp_progress got;
@@ -86,12 +88,13 @@ struct hp_stream {
 
 /* The filler's side of a tunnel. */
 struct hp_channel {
-	struct hp_list waiting, active, queued, crediting;
+	struct hp_list waiting, active, light, heavy, crediting;
 	struct hp_stream_terms terms;
 	uint32_t index, role, streams;
 	uint32_t first_credit; /* a client's, before any reply */
 	/* Under cover. Ids are used in order, and those from `refused` up are still to be reset. */
 	uint32_t next_id, refused;
+	uint32_t slots;
 	bool moved; /* bytes, either way */
 	uint64_t bytes_sent, bytes_received, padding_sent;
 };
@@ -189,6 +192,8 @@ void hp_credit_consider(struct hp_filler *filler, struct hp_stream *stream);
 void hp_credit_take(struct hp_filler *filler, struct hp_stream *stream, uint32_t low_bits);
 
 /* fill.c */
+/* Under cover: the stream has something to send. If it is queued already, it keeps its place. */
+void hp_cover_queue(struct hp_stream *stream);
 void hp_count_lateness(struct hp_filler *filler, const struct hp_stream *stream);
 
 #endif

@@ -244,7 +244,7 @@ static void review(struct hp_filler *filler, struct hp_stream *stream)
 	if (cover_finished(stream))
 		detach(filler, stream);
 	else if (hp_stream_pending(filler, stream))
-		hp_append(&channel->queued, &stream->queued);
+		hp_cover_queue(stream);
 	else
 		hp_unlink(&stream->queued);
 }

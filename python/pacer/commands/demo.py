@@ -16,10 +16,10 @@ from ..demo.measure import Result, Visit
 
 # The other demos. Each is a module demo/NAME.py, whose run() returns the exit status.
 PARTS: list[str] = [
-    # "name",
     "pseudonyms",
     "keys",
     "border",
+    "relay",
 ]
 FILES = 4
 LARGEST = 1 << 20

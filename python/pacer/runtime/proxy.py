@@ -97,7 +97,18 @@ async def _read_socks(client: Stream) -> str | Verdict:
     return parse_name(join(host, port)) if command == 1 else Verdict.UNSUPPORTED
 
 
-def _reply(verdict: Verdict, socks: bool) -> bytes:
+async def read_request(client: Stream) -> tuple[str | Verdict, bool]:
+    """The HOST:PORT that is asked for, and whether by SOCKS5."""
+    async with asyncio.timeout(REQUEST_WITHIN):
+        await client.need(1)
+        socks = client.early[0] == 5
+        try:
+            return await (_read_socks if socks else _read_connect)(client), socks
+        except ValueError:
+            return Verdict.MALFORMED, socks
+
+
+def reply(verdict: Enum, socks: bool) -> bytes:
     status, code, text = verdict.value
     if socks:
         return bytes([5, code, 0, 1]) + bytes(6)
@@ -219,21 +230,15 @@ class Proxy:
     async def _serve(self, connection: socket.socket) -> None:
         with connection, suppress(OSError):
             client = Stream(connection)
-            async with asyncio.timeout(REQUEST_WITHIN):
-                await client.need(1)
-                socks = client.early[0] == 5
-                try:
-                    name = await (_read_socks if socks else _read_connect)(client)
-                except ValueError:
-                    name = Verdict.MALFORMED
+            name, socks = await read_request(client)
             route = name if isinstance(name, Verdict) else await self._route(name)
             if isinstance(route, Verdict):
-                await client.send(_reply(route, socks))
+                await client.send(reply(route, socks))
                 return
             with socket.socket() as flow:
                 server = Stream(flow)
                 await self._loop.sock_connect(flow, route.sockaddr)
-                await client.send(_reply(Verdict.OPEN, socks))
+                await client.send(reply(Verdict.OPEN, socks))
                 await splice(client, server)
 
     async def _route(self, name: str) -> Address | Verdict:
