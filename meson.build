@@ -39,6 +39,15 @@ executable(
   install_dir: native_dir,
 )
 
+executable(
+  'bridge',
+  ['bridge/frames.c', 'bridge/main.c', 'bridge/pair.c'],
+  c_args: '-D_GNU_SOURCE',
+  include_directories: abi_include,
+  install: true,
+  install_dir: native_dir,
+)
+
 subdir('handshake')
 shared_module(
   'handshake',

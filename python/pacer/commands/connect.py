@@ -36,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="TCP connections to this address go through the tunnel",
     )
     parser.add_argument(
+        "--local-udp",
+        type=argument(parse_local),
+        metavar="ADDRESS",
+        help="datagrams to this address go through the tunnel, to a `pacer serve --udp`",
+    )
+    parser.add_argument(
         "--proxy",
         type=argument(parse_local),
         metavar="ADDRESS",
@@ -57,12 +63,13 @@ def _key(args: argparse.Namespace) -> Key | Credentials:
 
 
 def configure(args: argparse.Namespace) -> Config:
-    if not args.local and not args.proxy:
+    if not (args.local or args.local_udp or args.proxy):
         raise InputError("connect needs a listener; add --local 127.0.0.1:9000, or --proxy")
     local = {0: args.local} if args.local else {}
+    local_udp = {0: args.local_udp} if args.local_udp else {}
     terms = settings.from_flags(args, Terms)
     peer, host = args.peer
-    server = Server(host or str(peer), _key(args), peer, local, args.proxy, terms, host)
+    server = Server(host or str(peer), _key(args), peer, local, args.proxy, terms, host, local_udp)
     engine = settings.from_flags(args, Engine)
     return Config("connect", engine, log=args.log, servers=(server,)).checked()
 

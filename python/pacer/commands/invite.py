@@ -8,8 +8,8 @@ from pathlib import Path
 from .. import abi, config
 from ..base import address
 from ..base.errors import EXIT_DONE, InputError
-from ..base.units import argument
-from ..config import Config, invitations, keys, roster, settings
+from ..base.units import argument, whole
+from ..config import Config, invitations, keys, links, roster, settings
 from ..config.identities import Host, Mix
 from ..config.invitations import Invitations
 from ..config.schedule import parse_cell
@@ -25,6 +25,11 @@ def _parse_peer(text: str) -> tuple[str, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", type=argument(roster.parse_name), nargs="*", metavar="NAME")
     parser.add_argument("--names", type=Path, metavar="FILE", help="more names, one a line")
+    parser.add_argument(
+        "--anyone",
+        action="store_true",
+        help="name nobody, and print one link to publish, for a server that allows anyone",
+    )
     parser.add_argument(
         "--expires",
         type=argument(roster.parse_expiry),
@@ -55,6 +60,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--server-key", type=Path, metavar="FILE", help="the server's public key, with --allow"
+    )
+    parser.add_argument(
+        "--site",
+        type=argument(address.parse_name),
+        action="append",
+        default=[],
+        metavar="NAME[:PORT]",
+        help="for the link, with --server-key: a name that `pacer serve` publishes for --to",
+    )
+    parser.add_argument(
+        "--tcp-port",
+        type=argument(whole(1, 65535)),
+        metavar="PORT",
+        help="for the link: where the server takes cells by TCP (default: its `listen_tcp`)",
     )
     parser.add_argument("--group", help="which [allow.NAME], if the configuration has several")
     parser.add_argument("--shape", help="for a shared key: which shape, if there are several")
@@ -113,10 +132,10 @@ def _enrol(args: argparse.Namespace, invited: Invitations, path: Path | None) ->
         mix = Mix.load(settings.from_flags(args, Handshake))
         invited.with_identities([args.allow], server_key, args.expires, mix, [0])
         return f"Added to {args.allow}. {done}"
-    settings.refuse_flags(args, "--allow", "server_key", Handshake)
+    settings.refuse_flags(args, "--allow", "server_key", "site", Handshake)
     if path and server and server.host:
         return f"Added to {_to_group(args, invited, server.host, path)}. {done}"
-    settings.refuse_flags(args, "a server that has an identity", "expires", "group")
+    settings.refuse_flags(args, "a server that has an identity", "expires", "group", "tcp_port")
     if path and server:
         _to_clients(args, invited, server, path)
     else:
@@ -127,17 +146,44 @@ def _enrol(args: argparse.Namespace, invited: Invitations, path: Path | None) ->
     return f"To let them in, give `pacer serve` --key {' --key '.join(files)}"
 
 
+def _public_link(args: argparse.Namespace, invited: Invitations) -> str:
+    host = invited.server and invited.server.host
+    if args.name or args.names or args.allow or args.keys or args.output:
+        raise InputError("--anyone prints one link for all; leave out the names and folders")
+    if args.server_key:
+        mix = Mix.load(settings.from_flags(args, Handshake))
+        link = invited.link(keys.load(args.server_key, keys.PUBLIC), args.expires, mix, [0])
+    elif host and host.anyone:
+        settings.refuse_flags(args, "--server-key", "site", Handshake)
+        link = invited.link(host.identity.public, args.expires, host.mix, host.anyone.services)
+    else:
+        raise InputError("--anyone needs a configuration with `anyone = true`, or --server-key")
+    if not link:
+        raise InputError("pacer-client has no ML-KEM; set post_quantum to preferred")
+    return link.text()
+
+
 def run(args: argparse.Namespace) -> int:
-    stock = STOCK_CONFIG if not (args.keys or args.allow) and STOCK_CONFIG.exists() else None
-    folders, path = _folders(args), args.config or stock
+    stock = (
+        STOCK_CONFIG
+        if not (args.keys or args.allow or args.server_key) and STOCK_CONFIG.exists()
+        else None
+    )
+    folders, path = {} if args.anyone else _folders(args), args.config or stock
     server = config.load(path) if path else None
     cell = server.cell if server else args.cell or abi.CELL_STOCK
-    invited = Invitations(folders, invitations.peer_of(args.peer, server), cell, server)
+    peer = invitations.peer_of(args.peer, server)
+    invited = Invitations(folders, peer, cell, server, args.site, args.tcp_port)
+    if args.anyone:
+        print(_public_link(args, invited))
+        return EXIT_DONE
     rest = _enrol(args, invited, path)
     name, folder = next(iter(folders.items()))
     gift = f"{name} the folder {folder}"
     if len(folders) > 1:
         gift = f"each of the {len(folders):,} its folder, such as {folder}"
     print(f"Give {gift}, by a private way. It calls {invited.peer}.")
+    if (link := folder / f"{name}{links.SUFFIX}").exists():
+        print(f"A reader with pacer-client needs only {link}, or the link in it.")
     print(rest)
     return EXIT_DONE

@@ -29,11 +29,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the UDP address for tunnels, as in 0.0.0.0:4500. May be repeated",
     )
     parser.add_argument(
+        "--listen-tcp",
+        type=argument(parse_local),
+        action="append",
+        default=[],
+        metavar="ADDRESS",
+        help="also take cells by TCP here, as in 0.0.0.0:443, where UDP is blocked. May be repeated",
+    )
+    parser.add_argument(
         "--to",
         type=argument(parse_remote),
         required=True,
         metavar="ADDRESS",
         help="the TCP server that flows go to",
+    )
+    parser.add_argument(
+        "--udp", action="store_true", help="--to is a UDP server, such as DNS; needs --cover"
     )
     parser.add_argument(
         "--identity",
@@ -123,7 +134,7 @@ def _services(args: argparse.Namespace) -> dict[int, Service]:
     for name, address in args.publish:
         names.setdefault(address or args.to, []).append(name)
     return {
-        number: Service(to, tuple(published), args.proxy_protocol, args.hide_clients)
+        number: Service(to, tuple(published), args.proxy_protocol, args.hide_clients, args.udp)
         for number, (to, published) in enumerate(names.items())
     }
 
@@ -180,6 +191,7 @@ def configure(args: argparse.Namespace) -> Config:
         ),
         revoked=tuple(gone),
         host=_host(args, name, tuple(services)),
+        listen_tcp=tuple(args.listen_tcp),
     ).checked()
 
 

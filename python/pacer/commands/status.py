@@ -9,7 +9,7 @@ from ..abi import counters
 from ..base.errors import EXIT_DONE, EXIT_FAILED
 from ..base.log import say
 from ..base.units import format_size, format_time
-from ..runtime import instances
+from ..runtime import bridges, instances
 
 MASKING = {
     "dedicated": "holds: the engine has a CPU to itself",
@@ -39,7 +39,8 @@ def _tunnel_lines(tunnel: dict[str, Any]) -> Iterator[str]:
     if tunnel["state"] in ("up", "silent"):
         yield f"{title}: {tunnel['state']}, {tunnel['shape']}"
         trip = f"round trip {tunnel['rtt_us'] / 1000:.1f}ms"
-        yield f"  peer {tunnel['peer']}, {trip}, open flows: {tunnel['flows']}"
+        peer = "by TCP" if tunnel.get("via") == "tcp" else tunnel["peer"]
+        yield f"  peer {peer}, {trip}, open flows: {tunnel['flows']}"
         if tunnel.get("handshake"):
             yield f"  keys from {tunnel['handshake']}"
     else:
@@ -68,6 +69,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"masking of single packets {MASKING[engine['masking']]}"
     if report["listen"]:
         yield f"listening at {', '.join(report['listen'])}"
+    for bridge in report.get("bridges", ()):
+        counts = "{connections:,} open, {connections_refused:,} refused".format(**bridge)
+        dropped = f"{bridge['datagrams_dropped']:,} datagrams dropped"
+        yield f"{bridges.describe(bridge)}; connections: {counts}; {dropped}"
     if identity := report.get("identity"):
         anyone = ", and anyone" if identity["allow_anyone"] else ""
         yield f"identity {identity['public_key']}, allowing {identity['keys']:,} keys{anyone}"

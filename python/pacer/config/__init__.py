@@ -42,6 +42,7 @@ class Service:
     names: tuple[str, ...] = ()
     proxy_protocol: bool = False
     hide_clients: bool = False  # all connections come from one address
+    udp: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Server:
     proxy: Address | None = None
     terms: Terms = Terms()
     host: str | None = None  # the HOST:PORT that `peer` came from, if that has a name
+    local_udp: Mapping[int, Address] = field(default_factory=dict)  # by service
 
 
 Peer = Client | Server
@@ -85,6 +87,7 @@ class Config:
     server_cell: int = abi.CELL_STOCK  # what a client has learned from its server
     revoked: tuple[Path, ...] = ()  # clients' key files that are gone
     host: Host | None = None
+    listen_tcp: tuple[Address, ...] = ()  # for clients whose UDP is blocked
 
     @property
     def has_identities(self) -> bool:
@@ -132,10 +135,22 @@ class Config:
             raise self.error(f"{twice[0]} is published twice; give it to one service")
         if any(each.hide_clients and each.proxy_protocol for each in self.services.values()):
             raise self.error("the PROXY header names a client, and hide_clients hides it; drop one")
+        self._check_udp()
         self._check_shapes()
         self._check_peers()
         self._check_ports()
         return self
+
+    def _check_udp(self) -> None:
+        udp = {number for number, service in self.services.items() if service.udp}
+        if any(self.services[n].names or self.services[n].proxy_protocol for n in udp):
+            raise self.error("a UDP service can have no names and no PROXY header; remove them")
+        for each in (*self.clients, *(self.host.groups if self.host else ())):
+            if udp & {*each.services} and not isinstance(self.shapes[each.shape], Cover):
+                raise self.error(
+                    f"datagrams are no exchanges, so a UDP service needs cover; give {each.name} "
+                    "cover, or list its other `services`"
+                )
 
     def _check_shapes(self) -> None:
         for name, each in self.shapes.items():
@@ -169,12 +184,13 @@ class Config:
 
     @property
     def tcp_listeners(self) -> list[Address]:
-        addresses = [self.engine.metrics, self.engine.secret_metrics]
+        addresses = [self.engine.metrics, self.engine.secret_metrics, *self.listen_tcp]
         addresses += [at for each in self.servers for at in (*each.local.values(), each.proxy)]
         return list(filter(None, addresses))
 
     def _check_ports(self) -> None:
-        for addresses in (self.tcp_listeners, dict.fromkeys(self.listen)):
+        udp = [at for each in self.servers for at in each.local_udp.values()]
+        for addresses in (self.tcp_listeners, [*dict.fromkeys(self.listen), *udp]):
             taken: dict[tuple[int, int], list[Address]] = {}
             for address in filter(lambda each: each.port, addresses):
                 others = taken.setdefault((address.ip.version, address.port), [])
@@ -200,10 +216,11 @@ def load(path: Path) -> Config:
     top = tomlfile.read_toml(path)
     top.check_format(FORMAT)
     tables = ("engine", "shape", "service", "client", "allow", "server")
-    top.allow(("format", "listen", "log", "identity", *_OF_HOSTS, *tables))
+    top.allow(("format", "listen", "listen_tcp", "log", "identity", *_OF_HOSTS, *tables))
     top.table("engine").allow(settings.names(Engine))
     engine = settings.from_table(top.table("engine"), Engine)
     listen = tuple(top.each("listen", parse_local))
+    listen_tcp = tuple(top.each("listen_tcp", parse_local))
     shapes = {name.lower(): _shape(table, engine) for name, table in top.tables("shape")}
     services = {_number(table, None): _service(table) for _, table in top.tables("service")}
     files = [(table, table.get("key", table.file)) for _, table in top.tables("client")]
@@ -211,13 +228,15 @@ def load(path: Path) -> Config:
     clients = tuple(_client(table, shapes, services) for table, file in files if file not in gone)
     servers = tuple(_server(table) for _, table in top.tables("server"))
     host = _host(top, shapes, services)
-    if not listen and (files or host or not servers):
+    if not listen and (files or host or listen_tcp or not servers):
         raise top.error(None, 'add listen = "0.0.0.0:4500" to serve, or [server.NAME] to connect')
     if listen and not (shapes and services):
         raise top.error("listen", "needs a [shape.NAME] and a [service.0]; add them")
     log = top.get("log", top.file)
     parts = engine, listen, log, shapes, services, clients, servers
-    return Config(str(path), *parts, revoked=tuple(gone), host=host).checked()
+    return Config(
+        str(path), *parts, revoked=tuple(gone), host=host, listen_tcp=listen_tcp
+    ).checked()
 
 
 def _name(table: Table) -> str:
@@ -252,10 +271,10 @@ def _shape(table: Table, engine: Engine) -> Shape:
 
 
 def _service(table: Table) -> Service:
-    table.allow(("to", "names", "proxy_protocol", "hide_clients"))
+    table.allow(("to", "names", "proxy_protocol", "hide_clients", "udp"))
     to = table.need("to", parse_remote, "127.0.0.1:8080")
     names = tuple(table.each("names", parse_published))
-    return Service(to, names, table.flag("proxy_protocol"), table.flag("hide_clients"))
+    return Service(to, names, *map(table.flag, ("proxy_protocol", "hide_clients", "udp")))
 
 
 def _served(
@@ -316,19 +335,23 @@ def _server_key(table: Table, name: str) -> Key | Credentials:
     return Key.load(table.need("key", table.file, f"{name}.key"))
 
 
+def _locals(table: Table, key: str) -> dict[int, Address]:
+    """By service. One address alone is for service 0."""
+    if table.is_table(key):
+        each = table.table(key)
+        return {_number(each, number): each.need(number, parse_local, "") for number in each}
+    address = table.get(key, parse_local)
+    return {0: address} if address else {}
+
+
 def _server(table: Table) -> Server:
     of_keys = ("key", "server_key", "identity", *settings.names(Handshake))
-    table.allow(("peer", *of_keys, "local", "proxy", *settings.names(Terms)))
+    table.allow(("peer", *of_keys, "local", "local_udp", "proxy", *settings.names(Terms)))
     name = _name(table)
-    local = {}
-    if table.is_table("local"):
-        each = table.table("local")
-        local = {_number(each, key): each.need(key, parse_local, "") for key in each}
-    elif address := table.get("local", parse_local):
-        local = {0: address}
+    local, local_udp = _locals(table, "local"), _locals(table, "local_udp")
     proxy = table.get("proxy", parse_local)
-    if not local and not proxy:
+    if not (local or local_udp or proxy):
         raise table.error(None, 'needs a listener; add local = "127.0.0.1:9000", or proxy')
     peer, host = table.need("peer", parse_peer, "192.0.2.1:4500")
     key = _server_key(table, name)
-    return Server(name, key, peer, local, proxy, settings.from_table(table, Terms), host)
+    return Server(name, key, peer, local, proxy, settings.from_table(table, Terms), host, local_udp)

@@ -14,7 +14,7 @@ from .. import abi
 from ..abi.handshake import Policy
 from ..base import address, textfile, tomlfile
 from ..base.errors import InputError, of_file
-from . import FORMAT, Config, keys, load, roster
+from . import FORMAT, Config, keys, links, load, roster
 from .identities import Mix
 
 STOCK_PORT = 4500
@@ -50,6 +50,22 @@ class Invitations:
     peer: str
     cell: int
     server: Config | None  # None if it runs by flags
+    # For a link. The first stands for the names of a server that runs by flags.
+    sites: Sequence[str] = ()
+    tcp_port: int | None = None
+
+    def link(
+        self, server_key: bytes, expires: float | None, mix: Mix, services: Sequence[int]
+    ) -> links.Link | None:
+        """None if ML-KEM is required, which pacer-client lacks."""
+        sites, ports = dict.fromkeys(self.sites, 0), [self.tcp_port]
+        if self.server:
+            sites = {name: n for n in services for name in self.server.services[n].names}
+            ports += [at.port for at in self.server.listen_tcp]
+        if mix.policy == Policy.KEM_REQUIRED:
+            return None
+        tcp_port = next(filter(None, ports), None)
+        return links.Link(self.peer, server_key, sites, mix, self.cell, tcp_port, expires)
 
     def _configuration(self, key_settings: dict[str, str], services: Sequence[int]) -> str:
         """With {name} for the client's."""
@@ -61,7 +77,8 @@ class Invitations:
         site = tomlkit.table()
         site.update(peer=self.peer, **key_settings)
         for number in services:
-            site.add(tomlkit.key(["local", str(number)]), f"127.0.0.1:{LOCAL_PORT + number}")
+            key = "local_udp" if self.server and self.server.services[number].udp else "local"
+            site.add(tomlkit.key([key, str(number)]), f"127.0.0.1:{LOCAL_PORT + number}")
         if self.server and any(self.server.services[number].names for number in services):
             site["proxy"] = tomlkit.string(PROXY).comment("for a browser")
         else:
@@ -86,6 +103,7 @@ class Invitations:
         if mix.policy == Policy.KEM_REQUIRED:
             settings["post_quantum"] = "required"
         configuration = self._configuration(settings, services)
+        link = self.link(server_key, expires, mix, services)
         with roster.locked(sources[0]):
             listed = roster.Roster([each for each in sources if each.exists()]).read().members
             if len(listed) + len(self.folders) > roster.MAX_KEYS:
@@ -106,6 +124,8 @@ class Invitations:
                 files |= {folder / file: text for file, text in common.items()}
                 files[folder / f"{name}.key"] = keys.text_of(identity.secret, keys.PRIVATE) + "\n"
                 files[folder / "pacer.toml"] = configuration.replace("{name}", name)
+                if link:
+                    files[folder / f"{name}{links.SUFFIX}"] = link.text(identity.secret) + "\n"
             _write(files, lambda: roster.add(sources[0], members))
 
     def with_shared_keys(self, key_folder: Path | None, path: Path | None, shape: str) -> None:

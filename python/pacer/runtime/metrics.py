@@ -21,6 +21,11 @@ _PER_TUNNEL = (
     ("padding_sent", "peer_padding_sent_total", True, "Bytes of padding spent on the peer"),
     ("padding_received", "peer_padding_received_total", True, "Bytes of padding from the peer"),
 )
+_PER_BRIDGE = (
+    ("connections", "bridge_connections", "Open TCP connections that carry datagrams"),
+    ("connections_refused", "bridge_refused_total", "Connections turned away at a limit"),
+    ("datagrams_dropped", "bridge_dropped_total", "Datagrams or cells that found no room"),
+)
 
 
 def _samples(report: Report, secret: bool) -> Iterator[tuple[str, str, dict[str, Any], float]]:
@@ -39,6 +44,10 @@ def _samples(report: Report, secret: bool) -> Iterator[tuple[str, str, dict[str,
     yield "guard_seconds", "Time allowed to prepare a batch", {}, engine["guard_ns"] / 1e9
     dedicated = int(engine["masking"] == "dedicated")
     yield "dedicated_cpu", "1 if the engine has a CPU to itself, so masking holds", {}, dedicated
+    for bridge in report.get("bridges", ()):
+        # Cells are public, and a service's datagrams are not.
+        for field, name, text in _PER_BRIDGE if secret or bridge["kind"] == "tcp" else ():
+            yield name, text, {key: bridge[key] for key in ("kind", "address")}, bridge[field]
     for tunnel in report["tunnels"]:
         # The provider sees tunnels on the wire, but not who holds their keys.
         labels = {"tunnel": tunnel["tunnel"]} | ({"peer": tunnel["name"]} if secret else {})

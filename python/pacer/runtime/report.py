@@ -7,7 +7,7 @@ from .. import abi
 from ..abi import counters
 from ..base.address import Address
 from ..config import Client, Key, Peer, Server, shape
-from . import advice
+from . import advice, sources
 from .reading import Reading
 from .tenant import Tenant
 
@@ -51,6 +51,8 @@ def _describe_tunnel(tenant: Tenant, reading: Reading, tunnel: int, peer: Peer) 
         described |= {"peer": str(tenant.as_called(peer).peer), "local": local}
     elif not all(tenant.config.services[number].hide_clients for number in peer.services):
         described["source"] = str(tenant.source_of(tunnel, peer).ip)
+    bridged = tenant.config.listen_tcp and Address.unpack(status.peer).ip in sources.BY_TCP
+    described["via"] = "tcp" if bridged else "udp"
     carried = status.cells_received * max(0, status.cell - abi.CELL_OVERHEAD)
     described["padding_received"] = max(0, carried - status.bytes_received)
     numbers = "cell grid_us burst_us rtt_us window cells_sent cells_received"

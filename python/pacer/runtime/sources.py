@@ -9,6 +9,7 @@ from ..config import Client
 
 NETWORK = IPv4Network("127.128.0.0/10")
 ANYONE = IPv4Network("127.254.0.0/16")
+BY_TCP = IPv4Network("127.64.0.0/10")  # where the engine sees clients that come through a bridge
 
 
 def assign(clients: Iterable[Client], held: Mapping[str, Address]) -> dict[str, Address]:

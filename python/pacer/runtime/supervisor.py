@@ -19,7 +19,7 @@ from ..base.errors import EXIT_DONE, NotYet, PacerError
 from ..base.log import Throttle, say, show_times
 from ..config import Config, keys
 from ..config.shape import Exchanges
-from . import engine, instances, keynode
+from . import bridges, engine, instances, keynode
 from .directory import Directory
 from .finder import Finder
 from .greeter import Greeter
@@ -101,6 +101,7 @@ class Supervisor:
             self._greeter.start()
         self._proxies: dict[str, Proxy] = {}
         stack.callback(self._keep_proxies, {})
+        self._bridges = stack.enter_context(closing(bridges.Bridges(self._tenant)))
         self._apply(config)
 
         self._metrics = {}
@@ -127,6 +128,8 @@ class Supervisor:
         tenant = self._tenant
         for address in tenant.listen:
             say(f"listening for tunnels at {address} (UDP)")
+        for bridge in self._bridges.report():
+            say(bridges.describe(bridge))
         for (tunnel, _), address in tenant.local.items():
             say(f"listening at {address} for connections to {tenant.peers[tunnel].name}")
         for name, proxy in self._proxies.items():
@@ -150,7 +153,8 @@ class Supervisor:
                 if not proxy or proxy.asked != server.proxy:
                     proxy = undo.enter_context(closing(Proxy(server.proxy)))
                 proxies[server.name] = proxy
-            (self._greeter or self._tenant).apply(config)
+            with self._bridges.following(config):
+                (self._greeter or self._tenant).apply(config)
             undo.pop_all()
         self._leases = leases
         self._keep_proxies(proxies)
@@ -175,7 +179,7 @@ class Supervisor:
         for tunnel in report["tunnels"]:
             if tunnel["role"] == "client" and (proxy := self._proxies.get(tunnel["name"])):
                 tunnel |= {"proxy": str(proxy.address), "names": sorted(proxy.names or ())}
-        return report
+        return report | {"bridges": self._bridges.report()}
 
     def _status(self) -> dict[str, Any]:
         self._monitor.poll(everything=True)
@@ -219,6 +223,7 @@ class Supervisor:
             if time.monotonic() >= due:
                 self._monitor.poll()
                 self._finder.poll()
+                self._bridges.report()
                 if self._greeter:
                     self._greeter.check()
                 if sum(lease.refresh() for lease in self._leases.values()):

@@ -57,6 +57,7 @@ class Tenant:
         self.seats: dict[int, Address] = {}  # the source of each, and of those that have just left
         self.local: dict[tuple[int, int], Address] = {}  # as bound, by tunnel and service
         self.sources: dict[str, Address] = {}  # by the client's name
+        self.bridged: dict[Address, Address] = {}  # where each UDP service takes its flows
         self._seated: dict[str, Address] = {}  # sources of listed visitors, by name
         self._takers: Counter[Address] = Counter()
         self._directory_at = directory_at
@@ -264,12 +265,13 @@ class Tenant:
         own = self.source_of(tunnel, client)
         for number in client.services:
             service = self.config.services[number]
-            backend = abi.Backend(tunnel, number, service.to.pack(), name=client.name.encode())
+            to = self.bridged[service.to] if service.udp else service.to
+            backend = abi.Backend(tunnel, number, to.pack(), name=client.name.encode())
             backend.flags = abi.BACKEND_PROXY * service.proxy_protocol
             backend.client = own.pack()
             # Only this machine can answer a loopback address.
-            answerable = client.source or service.to.ip.is_loopback
-            if own.family == service.to.family and answerable and not service.hide_clients:
+            answerable = client.source or to.ip.is_loopback
+            if own.family == to.family and answerable and not service.hide_clients:
                 backend.source = own.pack()
             yield backend
         if self._directory_at:
