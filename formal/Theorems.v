@@ -1,8 +1,8 @@
 (* SPDX-License-Identifier: MIT OR GPL-2.0-only *)
 (* All that is claimed. To review the proof, read this file, paper/Model.v and model/. *)
 From Pacer.paper Require Model Security Slips.
-From Pacer.model Require Cover Applications Load.
-From Pacer.proofs Require OneShape OneDoor Admission Scripted Examples.
+From Pacer.model Require Cover Applications Load Fitting.
+From Pacer.proofs Require OneShape OneDoor OneVisit Admission Scripted Examples Pages.
 
 Module Paper.
   Import Model.
@@ -68,3 +68,20 @@ Module UnderCover.
     now rewrite !OneShape.constant_cover_never_asks.
   Qed.
 End UnderCover.
+
+Module UnderVisits.
+  Import Fitting.
+
+  Definition outcome c from T := run (shaper c) from (fillers c T).
+
+  Theorem equal_doors_equal_shapes c from T1 T2 A n :
+    door (outcome c from T1 A n) = door (outcome c from T2 A n) ->
+    shape (net (shown (outcome c from T1 A n))) = shape (net (shown (outcome c from T2 A n))).
+  Proof. intro H. do 2 f_equal. now apply OneShape.equal_doors_equal_states. Qed.
+
+  Theorem one_class_one_shape c class up T1 T2 A n :
+    fits c class T1 -> fits c class T2 ->
+    shape (net (shown (outcome c (at_click c up) T1 A n))) =
+    shape (net (shown (outcome c (at_click c up) T2 A n))).
+  Proof. intros. eapply equal_doors_equal_shapes, OneVisit.one_class_one_door; eassumption. Qed.
+End UnderVisits.

@@ -12,7 +12,8 @@ from .corpus import Documents, Serving
 from .library import Library
 from .table import Table
 
-KINDS = ("documents", "videos")
+LOADS = "loads"  # whole page loads, which loads.py reads
+KINDS = ("documents", "videos", LOADS)
 _STREAMED = re.compile(r"\.(mpd|m3u8|m4s|(?<=\d\.)ts)(\0|$)", re.IGNORECASE)
 
 
@@ -27,10 +28,16 @@ class Settings:
     segment_name: str = library.SEGMENT_NAME
     serving: Serving = field(default_factory=Serving)
     mix_kinds: bool = False  # Count pages, images and archives as one another's cover.
+    spares: int = 1  # Of loads: times that a class repeats its rounds.
 
 
 def read(source: Path, settings: Settings, output: Path) -> Documents | Library:
     """Return the content of `source`, apart from any that lies in the folder `output`."""
+    if settings.kind == LOADS:
+        raise InputError(
+            f"{output} holds classes of page loads, which only a browser can check; run"
+            " `pacer verify --browser`, or `pacer cluster --update --browser`"
+        )
     if source.is_dir():
         content = _read_folder(source, settings, output)
     else:

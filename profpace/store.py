@@ -18,14 +18,14 @@ from pacer.base.errors import InputError
 from . import anonymity
 from .corpus import Names, Serving
 from .plan import FIRST_CLASS, Placed, Plan
-from .source import Settings
+from .source import LOADS, Settings
 
 FORMAT = 2  # Format 1 is the same, from before kinds were told apart.
 STATE, CLASSES, SEGMENTS = "cluster.json", "classes.csv", "segments.csv"
 MAP, SITE, REPORT = "classes.map", "site.toml", "report.html"
-GROUPS = "groups.csv"
+GROUPS, VISITS = "groups.csv", "visits.toml"
 # What a running site depends on, or a user may have edited.
-GUARDED = (CLASSES, SEGMENTS, MAP, SITE, "nginx.conf", "apache.conf")
+GUARDED = (CLASSES, SEGMENTS, MAP, SITE, VISITS, "nginx.conf", "apache.conf")
 SEGMENT_COLUMNS = ["video", "cluster", "rendition", "segment", "bytes", "class", "name"]
 
 # gpace/web/classmap.h has the map's format.
@@ -83,7 +83,9 @@ def drafting(folder: Path, overwrite: bool = True) -> Iterator[Draft]:
 
 def write_plan(draft: Draft, plan: Plan, settings: Settings) -> None:
     _write_classes(draft, plan)
-    _write_map(draft, plan, settings.prefix)
+    # Under visits, what a page is made of must name no class.
+    unknown = 0 if settings.kind == LOADS else plan.largest() + FIRST_CLASS
+    _write_map(draft, plan, settings.prefix, unknown)
     path = re.sub(r'["\\]', r"\\\g<0>", str(draft.folder.absolute() / MAP))
     draft.write("nginx.conf", f'# Include this in a server block.\npacer_map "{path}";\n')
     draft.write("apache.conf", f'# Include this in a virtual host.\nPacerMap "{path}"\n')
@@ -114,13 +116,13 @@ def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"' if re.search('[,"\r\n]', name) else name
 
 
-def _write_map(draft: Draft, plan: Plan, prefix: str) -> None:
+def _write_map(draft: Draft, plan: Plan, prefix: str, unknown: int) -> None:
     def escape(text: str) -> str:
         return _MAP_SPECIAL.sub(lambda match: f"%{ord(match[0]):02X}", text)
 
     start = escape(f"/{prefix.strip('/')}/".replace("//", "/"))
     with draft.open(MAP) as file:
-        file.write(f"pacer-map 1 unknown {plan.largest() + FIRST_CLASS}\n")
+        file.write(f"pacer-map 1 unknown {unknown}\n")
         for names, classes in plan.names.beside(plan.labels + FIRST_CLASS):
             joined = "".join(names)
             if "%" in joined or not joined.isprintable():

@@ -5,13 +5,15 @@ import re
 import shlex
 import ssl
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pacer.base import units
+from pacer.base import address, units
 from pacer.base.errors import InputError
+from pacer.profpace import browser
 
 from ..options import within
 from .client import CommandClient, HttpClient
@@ -71,6 +73,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COMMAND",
         help="fetch with this program, as in 'curl -fsS {url}'",
     )
+    add(
+        "--browser",
+        nargs="?",
+        const="chromium",
+        metavar="COMMAND",
+        help="load whole pages in this Chromium, with any flags (default: chromium)",
+    )
+
+
+def _browser(args: argparse.Namespace, hosts: set[str], stack: ExitStack) -> Callable[[Visit], int]:
+    if args.program or args.cacert:
+        raise InputError("--command and --cacert don't go with --browser; give it its own flags")
+    flags = []
+    if args.connect_to:
+        rules = (f"MAP {host} {address.join(*args.connect_to)}" for host in sorted(hosts))
+        flags.append(f"--host-resolver-rules={','.join(rules)}")
+    chromium = stack.enter_context(browser.launch(args.browser, args.timeout, flags))
+
+    def load(visit: Visit) -> int:
+        chromium.fresh()
+        return sum(int(chromium.go(url.text)["bytes"]) for url in visit)
+
+    return load
 
 
 def _client(args: argparse.Namespace) -> Callable[[Visit], int]:
@@ -91,13 +116,30 @@ def _client(args: argparse.Namespace) -> Callable[[Visit], int]:
     return HttpClient(args.connect_to, tls, args.timeout, args.accept_encoding)
 
 
-def visitors(visits: dict[str, list[Visit]], args: argparse.Namespace) -> dict[str, Visitor]:
-    client = _client(args)
-
+def _in_turn(
+    visits: dict[str, list[Visit]], client: Callable[[Visit], int]
+) -> dict[str, Visitor]:
     def visit(choices: list[Visit], turn: int) -> int:
         return client(choices[turn % len(choices)])
 
     return {label: partial(visit, choices) for label, choices in visits.items()}
+
+
+def visitors(visits: dict[str, list[Visit]], args: argparse.Namespace) -> dict[str, Visitor]:
+    return _in_turn(visits, _client(args))
+
+
+@contextmanager
+def visiting(
+    visits: dict[str, list[Visit]], args: argparse.Namespace
+) -> Iterator[dict[str, Visitor]]:
+    """As visitors(), or with a browser that runs for as long as the block."""
+    hosts = {url.host for choices in visits.values() for visit in choices for url in visit}
+    with ExitStack() as stack:
+        if args.browser:
+            yield _in_turn(visits, _browser(args, hosts, stack))
+        else:
+            yield visitors(visits, args)
 
 
 def plan(args: argparse.Namespace, tail: float = Plan.tail) -> Plan:

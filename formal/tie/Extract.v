@@ -2,7 +2,7 @@
 (* The model as OCaml. Numbers become 63-bit integers, which hold a century of nanoseconds. *)
 From Coq Require Import Extraction ExtrOcamlBasic ExtrOcamlZInt.
 From Pacer.model Require Import Door.
-From Pacer.model Require Cover Exchanges Filler Host Load Marks.
+From Pacer.model Require Cover Exchanges Filler Host Load Marks Visits.
 
 Extraction Blacklist Bool List Nat.
 Extract Inlined Constant N.eqb => "(fun (a : int) b -> a = b)".
@@ -13,4 +13,5 @@ Separate Extraction
   steps Marks.mark Marks.bytes_in Marks.has_fin
   Exchanges.start Exchanges.shaper Load.admitting Load.empty_line Filler.fillers
   Host.on_cell Host.on_ack Host.timers Host.turn Host.finish
-  Cover.start Cover.shaper Cover.fillers.
+  Cover.start Cover.shaper Cover.fillers
+  Visits.start Visits.shaper Visits.fillers.

@@ -8,6 +8,7 @@ let compare (scenario : Log.scenario) =
      match scenario.shape with
      | Of_exchanges (schedule, limit) -> Replay_exchanges.run scenario schedule limit
      | Of_cover schedule -> Replay_cover.run scenario schedule
+     | Of_visits schedule -> Replay_visits.run scenario schedule
    with Replay.Differs what ->
      Printf.printf "DIFFERS: seed %d, %s\n" scenario.seed what;
      exit 1);

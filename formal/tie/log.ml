@@ -9,6 +9,7 @@ type cell = {
   part : int;
   cells : int;
   more : bool;
+  flags : int;
   stream : int; (* the flow that the frame serves, or 0 *)
   upto : int; (* the offset at which the frame ends *)
   fin : bool;
@@ -31,7 +32,10 @@ type epoch = {
   mutable released : (int * int) list; (* connection, mark *)
 }
 
-type shape = Of_exchanges of Exchanges.schedule * Load.limit | Of_cover of Cover.schedule
+type shape =
+  | Of_exchanges of Exchanges.schedule * Load.limit
+  | Of_cover of Cover.schedule
+  | Of_visits of Visits.schedule
 
 type scenario = {
   seed : int;
@@ -68,6 +72,20 @@ let shape epoch grid payload classes =
   match line () with
   | "cover", [ up; down; burst ] ->
       Of_cover { epoch; grid; payload; burst; gap = (function Client -> up | Server -> down) }
+  | "visits", [ max_part; pause; idle ] ->
+      let { Exchanges.request_cells; decide; default = { delay; cells; gap } } = timing () in
+      let rec rounds : Exchanges.coq_class list -> Visits.round list = function
+        | d :: u :: later ->
+            { down = { pause = d.delay; cells = d.cells; gap = d.gap };
+              up = { pause = u.delay; cells = u.cells; gap } }
+            :: rounds later
+        | _ -> []
+      in
+      Of_visits
+        { grid; idle; payload; decide; max_part; small_talk = 48;
+          opener = { pause = 0; cells = request_cells; gap };
+          added = { down = { pause = delay; cells; gap }; up = { pause; cells; gap } };
+          classes = (fun id -> rounds (List.rev (Hashtbl.find_all classes id))) }
   | "exchanges", [ max_part; most; interval ] ->
       let first = timing () in
       let usual = timing () in
@@ -91,10 +109,11 @@ let add e = function
   | "renewed", _ -> e.renewed <- true
   | "floor", [ floor ] -> e.floor <- floor
   | "control", _ -> e.room <- Option.map pred e.room
-  | "cell", [ slot; kind; flow; part; cells; more; present; id; upto; fin ] ->
-      let stream = if present > 0 then id else 0 and more = more > 0 and fin = fin > 0 in
+  | "cell", [ slot; kind; flow; part; cells; flags; present; id; upto; fin ] ->
+      let stream = if present > 0 then id else 0 and more = flags land 1 > 0 and fin = fin > 0 in
       let kind = kinds.(kind) in
-      e.sent <- e.sent @ [ (e.floor, { slot; kind; flow; part; cells; more; stream; upto; fin }) ]
+      let cell = { slot; kind; flow; part; cells; more; flags; stream; upto; fin } in
+      e.sent <- e.sent @ [ (e.floor, cell) ]
   | other -> unexpected other
 
 (* Raises End_of_file after the last. *)

@@ -116,6 +116,10 @@ static void record_scenario(uint64_t seed)
 	    scenario.stalled, scenario.stall_from, scenario.stall_until);
 	if (shape->mode == PACER_MODE_COVER) {
 		SAY("cover", shape->up_ns, shape->down_ns, shape->burst_us * SIM_US);
+	} else if (shape->mode == PACER_MODE_VISITS) {
+		SAY("visits", shape->max_part, shape->burst_us * SIM_US,
+		    config->peer.keepalive_ms * SIM_MS / 8 * 7);
+		record_timing(&shape->usual);
 	} else {
 		SAY("exchanges", shape->max_part, config->load.running, config->load.interval_ns);
 		record_timing(&shape->first);

@@ -85,6 +85,32 @@ static void draw_shape(struct draft *draft)
 	config->class_count = SCENARIO_CLASSES;
 }
 
+/* Last, so that the applications are drawn as for exchanges, with no regard for these rounds. */
+static void draw_visits(struct draft *draft)
+{
+	struct sim_config *config = &draft->scenario->config;
+	struct pacer_class *part = draft->scenario->classes;
+	uint32_t id, rounds;
+
+	config->shape.mode = PACER_MODE_VISITS;
+	config->shape.flags = 0;
+	config->shape.burst_us = between(draft, 0, 30) * 1000;
+	config->peer.keepalive_ms = epochs(draft, 8, 40) / SIM_MS;
+	for (id = one_in(draft, 8); id <= SCENARIO_CLASSES; id++) {
+		for (rounds = between(draft, 1, 3); rounds; rounds--) {
+			part->id = id;
+			part->delay_us = config->shape.usual.decide_us + 1;
+			part->delay_us += epochs(draft, 0, 3) / SIM_US;
+			part->cells = between(draft, 1, 3 << id);
+			part++->spacing_ns = draw_spacing(draft);
+			part->id = id;
+			part->delay_us = epochs(draft, 0, 5) / SIM_MS * 1000;
+			part++->cells = between(draft, 1, 4);
+		}
+	}
+	config->class_count = part - draft->scenario->classes;
+}
+
 static void add(struct draft *draft, enum sim_side side, enum sim_op op, uint64_t value)
 {
 	*draft->next[side]++ = (struct sim_step){ op, value };
@@ -189,7 +215,7 @@ void scenario_draw(struct scenario *scenario, uint64_t seed, bool harsh)
 		limits->cell = cell;
 		limits->cells_per_epoch = one_in(&draft, 4) ? between(&draft, 4, 8) : 64;
 		limits->flows = SCENARIO_CONNECTIONS - (harsh && one_in(&draft, 4));
-		limits->classes = SCENARIO_CLASSES;
+		limits->classes = SCENARIO_PARTS;
 		limits->tx_blocks = limits->rx_blocks = harsh ? PACER_BLOCKS_MIN : cell;
 		limits->in_flight = 256;
 	}
@@ -214,6 +240,8 @@ void scenario_draw(struct scenario *scenario, uint64_t seed, bool harsh)
 		config->load.running = between(&draft, 1, 2);
 		config->load.interval_ns = one_in(&draft, 3) ? 0 : epochs(&draft, 0, 12);
 	}
+	if (config->shape.mode == PACER_MODE_EXCHANGES && cell == PACER_CELL_MIN && seed % 6 == 1)
+		draw_visits(&draft);
 }
 
 void scenario_run(struct scenario *scenario)

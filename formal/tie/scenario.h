@@ -7,11 +7,12 @@
 
 #define SCENARIO_CONNECTIONS 3
 #define SCENARIO_CLASSES 3
+#define SCENARIO_PARTS 24 /* of all classes, under visits */
 #define SCENARIO_STEPS 64
 
 struct scenario {
 	struct sim_config config;
-	struct pacer_class classes[SCENARIO_CLASSES];
+	struct pacer_class classes[SCENARIO_PARTS];
 	struct sim_step scripts[SCENARIO_CONNECTIONS][2][SCENARIO_STEPS];
 	uint64_t starts[SCENARIO_CONNECTIONS]; /* in order */
 	unsigned int connections;

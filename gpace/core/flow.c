@@ -198,12 +198,25 @@ void gp_ready(struct gp_core *gp, struct gp_flow *flow, unsigned int events)
 	gp_pump(gp, flow);
 }
 
+/* Class 0 is for what a page is made of, and leaves the visit as it is. */
+static enum gp_indication name_visit(struct gp_core *gp, struct gp_flow *flow, uint32_t class_id)
+{
+	if (class_id) {
+		pacer_store(flow->ring->guest.indicator, (uint64_t)++flow->indicated << 32 | class_id);
+		gp_publish(gp, flow);
+		gp_log(gp, flow, PACER_EVENT_INDICATE, class_id);
+	}
+	return GP_NAMED;
+}
+
 enum gp_indication gp_indicate(struct gp_core *gp, struct gp_flow *flow, uint32_t asked,
 			       uint32_t class_id, uint64_t unread)
 {
 	/* A server that speaks first has read nothing, and can only mean the first exchange. */
 	bool current = flow->exchange == 1 || flow->rx_consumed > flow->exchange_start + unread;
 
+	if (flow->server && pacer_load(flow->ring->engine.flags) & PACER_RING_VISITS)
+		return name_visit(gp, flow, class_id);
 	if (!flow->server || pacer_load(flow->ring->engine.flags) & PACER_RING_COVER)
 		return GP_NO_EXCHANGES;
 	if (!current || flow->indicated == flow->exchange) {

@@ -107,6 +107,7 @@ enum gp_indication {
 	GP_INDICATED,	 /* passed on; the engine counts it if it is late */
 	GP_IGNORED,	 /* for an earlier exchange, or not the first; counted */
 	GP_NO_EXCHANGES, /* a client's socket, or a flow under cover */
+	GP_NAMED,	 /* passed on as the class of a visit */
 };
 
 /*

@@ -211,5 +211,7 @@ int gp_tenant_indicate(struct gp_tenant *tenant, struct gp_flow *flow, uint32_t 
 		return GPACE_UNDER_COVER;
 	if (!known)
 		return -ENOENT;
+	if (indication == GP_NAMED)
+		return GPACE_UNDER_COVER;
 	return indication == GP_IGNORED ? -EALREADY : 0;
 }

@@ -16,7 +16,7 @@ enum pacer_indication {
 	PACER_NO_TUNNEL = 1,
 	/* The exchange has had its indicator, or a later exchange has begun. Pacer counts it. */
 	PACER_IGNORED = 2,
-	/* The tunnel runs cover, which has no classes and needs no indicator. */
+	/* The tunnel has no exchanges. Cover needs no class; under visits it is passed on. */
 	PACER_UNDER_COVER = 3,
 };
 

@@ -46,6 +46,15 @@ bool hp_door_done(struct hp_filler *filler, uint32_t flow);
  */
 bool hp_door_burst(struct hp_filler *filler, uint32_t tunnel);
 
+/* Under visits, at a server's `decide`: the class that was named since the last, or 0. */
+uint32_t hp_door_named(struct hp_filler *filler, uint32_t tunnel);
+
+/*
+ * Under visits, at a client's grid point between them, and at either end when no round is left:
+ * some flow has more than small talk to send.
+ */
+bool hp_door_wanted(struct hp_filler *filler, uint32_t tunnel);
+
 /* A fixed time after a letter: whether the tenant has replied, and what. */
 bool hp_door_reply(struct hp_filler *filler, uint64_t number, struct pacer_reply *reply);
 

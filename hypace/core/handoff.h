@@ -27,7 +27,8 @@ struct hp_stream_terms {
 	uint32_t payload;	/* stream bytes in a slot */
 	uint32_t request_bytes; /* of the largest class; 0 under cover */
 	uint32_t reply_bytes;
-	bool cover;
+	bool cover;  /* slots serve all flows */
+	bool visits; /* and an indicator names the class of them all */
 	bool reset; /* overflow resets the flow */
 };
 

@@ -33,6 +33,7 @@ hypace_core_sources = files(
   'shaper/status.c',
   'shaper/timer.c',
   'shaper/tunnel.c',
+  'shaper/visit.c',
   'transport/congestion.c',
   'transport/recovery.c',
   'transport/wire.c',

@@ -108,6 +108,7 @@ enum pacer_mode {
 	PACER_MODE_NONE = 0,
 	PACER_MODE_EXCHANGES = 1,
 	PACER_MODE_COVER = 2,
+	PACER_MODE_VISITS = 3,
 };
 
 #define PACER_SHAPE_LEARN 1 /* count every exchange as a departure */
@@ -143,6 +144,17 @@ struct pacer_class {
 	uint32_t cells;
 	uint32_t spacing_ns;
 };
+
+/*
+ * Under visits, a class is a run of entries with one id, and class 0 opens each visit. The entries
+ * are parts: the server's and the client's in turn, so that each pair is a round. A delay counts from
+ * the arrival of the part before. The client's is whole milliseconds, and its spacing is `usual`'s.
+ *
+ * Of the shape, `usual` gives `decide`, the request that begins a visit, and the least that a round
+ * which is added to a class carries. In such a round max_part is the most, and the client waits for
+ * burst_us. `first` is unused.
+ */
+#define PACER_VISIT_UP_MAX 65535 /* of max_part, and of the client's cells in a class */
 
 #define PACER_CLASSES_PER_COMMAND 62
 

@@ -47,7 +47,10 @@
 	X(hellos_turned_away, 0, "Hellos dropped because too many were waiting") \
 	X(late_handshakes, 1, "Steps of a handshake that were dropped because the tenant was too slow") \
 	X(load_waits, 0, "Requests that waited because the server had its schedule's load") \
-	X(load_wait_us, 0, "Microseconds that they waited, in all")
+	X(load_wait_us, 0, "Microseconds that they waited, in all") \
+	X(visits, 0, "Visits begun") \
+	X(added_rounds, 1, "Rounds added to a visit that outran its class") \
+	X(unnamed_visits, 1, "Visits for which the server named no class")
 
 /* Kept by the filler. Secret: for the tenant alone. */
 #define PACER_SECRET_COUNTERS(X) \

@@ -28,7 +28,8 @@ struct gpace_indicator {
 
 /*
  * Chooses the class of the reply to what was last read from the socket. Returns 0, or
- * GPACE_UNDER_COVER, where there are no classes and it does nothing. It fails with:
+ * GPACE_UNDER_COVER where there are no exchanges: cover ignores the class, and a visit takes it.
+ * It fails with:
  *
  *   EFAULT           a bad pointer
  *   EPROTONOSUPPORT  an unknown version

@@ -38,6 +38,7 @@
 #define PACER_RING_RESET 2 /* the flow is cut, after the bytes up to the writer's head */
 #define PACER_RING_CLOSED 4
 #define PACER_RING_COVER 8 /* engine only: the flow has no exchanges */
+#define PACER_RING_VISITS 16 /* with COVER: indicators count, and are numbered in place of exchanges */
 
 /* Written by GPace. Flags are stored after the heads that they refer to. */
 struct pacer_ring_guest {

@@ -29,7 +29,7 @@ COMMANDS = {
     "calibrate": "measure the guard and the batch that this machine can keep under load",
     "doctor": "check this machine and a path, and say what to change",
     # Schedules
-    "cluster": "put documents or videos into the classes that pad least",
+    "cluster": "put documents, videos or page loads into the classes that pad least",
     "profile": "fit schedules to event logs",
     "check": "fail if content no longer hides in its classes",
     # Attacks

@@ -12,6 +12,8 @@ SCENARIOS = 12_000
 MUST_HAPPEN = [
     *(f"{kind} slots" for kind in ["request", "reply", "continuation", "late", "closing"]),
     *(f"{kind} slots" for kind in ["constant cover", "burst", "repeated"]),
+    *(f"{kind} slots" for kind in ["visit", "added"]),
+    *["named visits", "unnamed visits", "idle rounds with bytes"],
     *(f"epochs with {what}" for what in ["a slot held back", "a part held back", "an idle server"]),
     "epochs with a request in line",
     "releases",
@@ -44,6 +46,16 @@ BUGS = {
         "shaper/cover.c",
         "header.cells / 2",
         "header.cells / 4",
+    ),
+    "a visit's turn ends a slot early": (
+        "shaper/visit.c",
+        "++visit->got < header->cells",
+        "++visit->got + (header->cells > 8) < header->cells",
+    ),
+    "a close begins a visit": (
+        "filler/door.c",
+        "hp_credit_needed(filler, stream);",
+        "hp_stream_ends_due(stream);",
     ),
 }
 

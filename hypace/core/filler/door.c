@@ -2,6 +2,8 @@
 /* The one door from secret to public. door.h says when each value is read. */
 #include "filler.h"
 
+#define MOST_TALKERS 64
+
 uint32_t hp_door_class(struct hp_filler *filler, uint32_t flow)
 {
 	struct hp_stream *stream = filler->by_flow[flow];
@@ -69,4 +71,40 @@ bool hp_door_burst(struct hp_filler *filler, uint32_t tunnel)
 	if (hp_serves(channel))
 		return channel->refused != channel->next_id;
 	return channel->waiting.first || channel->moved;
+}
+
+uint32_t hp_door_named(struct hp_filler *filler, uint32_t tunnel)
+{
+	uint32_t id = filler->channels[tunnel].named;
+
+	filler->channels[tunnel].named = 0;
+	return id;
+}
+
+/* A client's request must begin a visit. Anything else may wait for one cell, if it fits that. */
+static bool wants_a_part(const struct hp_filler *filler, const struct hp_stream *stream)
+{
+	bool may_ask = !hp_serves(stream->channel) && !(stream->guest_flags & HP_ENDS);
+
+	return hp_stream_sendable(stream) >
+		       (may_ask ? HP_SMALL_TALK : stream->channel->terms.payload) ||
+	       hp_credit_needed(filler, stream);
+}
+
+/* Talk on more flows than can be looked at is not small. */
+bool hp_door_wanted(struct hp_filler *filler, uint32_t tunnel)
+{
+	const struct hp_channel *channel = &filler->channels[tunnel];
+	unsigned int left = MOST_TALKERS;
+	struct hp_link *link;
+
+	for (link = channel->waiting.first; link; link = link->next) {
+		if (!left-- || wants_a_part(filler, hp_entry(link, struct hp_stream, member)))
+			return true;
+	}
+	for (link = channel->queued.first; link; link = link->next) {
+		if (!left-- || wants_a_part(filler, hp_entry(link, struct hp_stream, queued)))
+			return true;
+	}
+	return false;
 }

@@ -34,6 +34,8 @@
 /* What a stream may send before it has heard from its peer, at the least. */
 #define HP_LEAST_CREDIT 16384
 #define HP_BULK_BYTES 65536
+/* Holds an HTTP/2 ping or goodbye in TLS, and no request. */
+#define HP_SMALL_TALK 48
 /* Ids leave in order, so a genuine one is no further ahead than the slots in flight. */
 #define HP_IDS_AHEAD 8192
 
@@ -95,6 +97,7 @@ struct hp_channel {
 	/* Under cover. Ids are used in order, and those from `refused` up are still to be reset. */
 	uint32_t next_id, refused;
 	uint32_t slots;
+	uint32_t named; /* under visits: a class that the door has yet to pass */
 	bool moved; /* bytes, either way */
 	uint64_t bytes_sent, bytes_received, padding_sent;
 };

@@ -19,7 +19,10 @@ static void take_indicator(struct hp_filler *filler, struct hp_stream *stream, u
 	if (indicator == stream->indicator)
 		return;
 	stream->indicator = indicator;
-	if (stream->deciding && indicator >> 32 == stream->exchange) {
+	if (stream->channel->terms.visits) {
+		stream->channel->named = indicator;
+		filler->counters.indicators++;
+	} else if (stream->deciding && indicator >> 32 == stream->exchange) {
 		stream->deciding = false;
 		filler->counters.indicators++;
 	} else {
@@ -98,6 +101,7 @@ void hp_region_publish(struct hp_filler *filler, struct hp_stream *stream)
 	uint64_t ahead = stream->sent + hp_max(READ_AHEAD, server ? terms->reply_bytes + 1 : 0);
 	uint32_t flags = stream->ends_released | (stream->broken ? PACER_RING_RESET : 0) |
 			 (terms->cover ? PACER_RING_COVER : 0) |
+			 (terms->visits ? PACER_RING_VISITS : 0) |
 			 (stream->state == HP_FREE ? PACER_RING_CLOSED : 0);
 
 	if (!stream->shown) {

@@ -187,7 +187,7 @@ void hp_filler_down(struct hp_filler *filler, uint32_t tunnel)
 
 	cut_all(filler, &channel->active);
 	channel->next_id = channel->refused = 1;
-	channel->first_credit = 0;
+	channel->first_credit = channel->named = 0;
 	channel->moved = false;
 }
 

@@ -63,7 +63,7 @@ static void fill_new(struct hp_shaper *shaper, struct hp_source *source, struct 
 		tunnel->health.shifted_ns += floor - hp_min(floor, source->due);
 	hp_source_step(shaper, source, floor);
 	if (kind == HP_COVER)
-		hp_cover_slot_sent(shaper, tunnel);
+		slot->header.flags |= hp_cover_slot_sent(shaper, tunnel);
 	else if (kind == HP_REFUSE)
 		source->header.flow++;
 	else if (source->flow && !source->left)

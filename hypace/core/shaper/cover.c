@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Cover: slots at a constant rate, for ever or in bursts.
+ * Cover: slots at a constant rate, for ever or in bursts. Under visits, visit.c times them.
  *
  * Either end may start a burst. Its cells bear the number of their step, and an end that sees a new
  * number runs that step too. Only the client renews, since it sees the bytes of both directions:
@@ -65,15 +65,17 @@ static void HP_INDIRECT grid_point(struct hp_shaper *shaper, struct hp_timer *ti
 
 void hp_cover_start(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
-	tunnel->cover.header.flow = 0;
+	tunnel->cover.header = (struct hp_header){ 0 };
 	tunnel->cover.due = 0;
-	if (tunnel->terms.burst_us)
+	if (tunnel->terms.mode == PACER_MODE_VISITS)
+		hp_visits_start(shaper, tunnel);
+	else if (tunnel->terms.burst_us)
 		hp_timer_set(shaper, &tunnel->grid, shaper->env.now, grid_point);
 	else
 		run(shaper, tunnel, shaper->env.now);
 }
 
-void hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
+static void slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
 	struct hp_source *cover = &tunnel->cover;
 	uint64_t resume = shaper->env.now;
@@ -98,10 +100,21 @@ void hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 	hp_timer_set(shaper, &tunnel->grid, hp_grid_after(tunnel, resume), grid_point);
 }
 
-void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t step)
+uint8_t hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 {
-	if (tunnel->terms.burst_us && (int32_t)(step - tunnel->cover.header.flow) > 0)
-		start_step(shaper, tunnel, step);
+	if (tunnel->terms.mode == PACER_MODE_VISITS)
+		return hp_visit_slot_sent(shaper, tunnel);
+	slot_sent(shaper, tunnel);
+	return 0;
+}
+
+void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		    const struct hp_header *header)
+{
+	if (tunnel->terms.mode == PACER_MODE_VISITS)
+		hp_visit_heard(shaper, tunnel, header);
+	else if (tunnel->terms.burst_us && (int32_t)(header->flow - tunnel->cover.header.flow) > 0)
+		start_step(shaper, tunnel, header->flow);
 	else /* A step lasts while its cells arrive, however long the network has held them. */
 		tunnel->burst_ended_at = shaper->env.now;
 }

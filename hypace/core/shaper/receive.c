@@ -96,7 +96,7 @@ static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 		      const struct hp_header *header, const uint8_t *body)
 {
 	struct hp_place anywhere = { .tunnel = tunnel->index, .flow = HP_NO_FLOW };
-	bool cover = tunnel->terms.mode == PACER_MODE_COVER;
+	bool cover = tunnel->terms.mode != PACER_MODE_EXCHANGES;
 
 	if (header->kind == HP_TERMS) {
 		hp_tunnel_take_terms(shaper, tunnel, header->flow, body);
@@ -104,7 +104,7 @@ static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 		/* No flow has begun, so this is a dummy. Acknowledged, it shows the terms lost. */
 		return true;
 	} else if (header->kind == HP_COVER && cover) {
-		hp_cover_heard(shaper, tunnel, header->flow);
+		hp_cover_heard(shaper, tunnel, header);
 		hp_filler_take(shaper->filler, anywhere, body);
 	} else if (header->kind == HP_REFUSE && !hp_is_server(tunnel)) {
 		hp_flow_refused(shaper, tunnel, header->flow);

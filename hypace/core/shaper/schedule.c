@@ -3,6 +3,8 @@
 #include "shaper.h"
 
 #define TERMS_WORDS (sizeof(struct hp_terms) / sizeof(uint32_t))
+/* Visits go on the wire as exchanges with this flag. Version 0.1 refuses that, and can say so. */
+#define WIRE_VISITS 4
 
 void hp_terms_write(const struct hp_terms *terms, uint8_t *body)
 {
@@ -10,6 +12,10 @@ void hp_terms_write(const struct hp_terms *terms, uint8_t *body)
 	unsigned int i;
 
 	hp_copy(words, terms, sizeof(words));
+	if (terms->mode == PACER_MODE_VISITS) {
+		words[0] = PACER_MODE_EXCHANGES;
+		words[1] = WIRE_VISITS;
+	}
 	for (i = 0; i < TERMS_WORDS; i++)
 		hp_put32(body + 4 * i, words[i]);
 }
@@ -22,6 +28,10 @@ void hp_terms_read(struct hp_terms *terms, const uint8_t *body)
 	for (i = 0; i < TERMS_WORDS; i++)
 		words[i] = hp_get32(body + 4 * i);
 	hp_copy(terms, words, sizeof(words));
+	if (terms->mode == PACER_MODE_EXCHANGES && terms->flags == WIRE_VISITS) {
+		terms->mode = PACER_MODE_VISITS;
+		terms->flags = 0;
+	}
 }
 
 uint32_t hp_terms_request_cells(const struct hp_terms *terms)
@@ -48,7 +58,11 @@ static bool terms_valid(const struct hp_terms *terms)
 		       !hp_terms_part_cells(terms) &&
 		       (!terms->burst_us ||
 			(time_valid(terms->burst_us) && time_valid(terms->grid_us)));
-	return terms->mode == PACER_MODE_EXCHANGES && time_valid(terms->grid_us) &&
+	if (terms->mode == PACER_MODE_VISITS ? terms->flags || terms->max_part > PACER_VISIT_UP_MAX ||
+						       terms->usual_cells > PACER_VISIT_UP_MAX
+					     : terms->mode != PACER_MODE_EXCHANGES)
+		return false;
+	return time_valid(terms->grid_us) &&
 	       terms->max_part && terms->first_cells && terms->usual_cells && terms->reply_cells &&
 	       hp_min(terms->first_spacing_ns, terms->usual_spacing_ns) >= terms->closest_ns;
 }
@@ -101,6 +115,14 @@ static enum pacer_result stage_shape(struct hp_shaper *shaper, const struct pace
 		terms.up_ns = given->up_ns;
 		terms.burst_us = given->burst_us;
 		terms.closest_ns = hp_min(given->down_ns, given->up_ns);
+	} else if (given->mode == PACER_MODE_VISITS) {
+		if (!timing_valid(&given->usual) || given->burst_us > PACER_TIME_US_MAX)
+			return PACER_BAD_VALUE;
+		terms.max_part = given->max_part;
+		terms.first_cells = terms.usual_cells = given->usual.request_cells;
+		terms.first_spacing_ns = terms.usual_spacing_ns = given->usual.spacing_ns;
+		terms.reply_cells = given->usual.cells;
+		terms.closest_ns = given->usual.spacing_ns;
 	} else if (timing_valid(&given->first) && timing_valid(&given->usual)) {
 		terms.max_part = given->max_part;
 		terms.first_cells = given->first.request_cells;
@@ -120,21 +142,53 @@ static enum pacer_result stage_shape(struct hp_shaper *shaper, const struct pace
 	return result;
 }
 
+/*
+ * Under visits a class is a run of parts, the server's and the client's in turn. Memory and credit
+ * go by its whole length each way, so that a load that fits never waits for either.
+ */
+static bool add_part(struct hp_schedule *staged, const struct hp_shape *shape,
+		     const struct pacer_class *part, struct hp_terms *terms)
+{
+	const struct pacer_class *last = shape->classes ? &staged->classes[staged->class_count - 1] : NULL;
+	bool up = shape->classes % 2, goes_on = last && part->id == last->id;
+
+	if ((last && part->id < last->id) || (up && !goes_on) || !part->cells ||
+	    part->cells > PACER_PART_BYTES_MAX || part->delay_us > PACER_TIME_US_MAX ||
+	    (up ? part->delay_us % 1000 : part->delay_us <= shape->given.usual.decide_us))
+		return false;
+	if (!goes_on)
+		staged->visit_cells[0] = staged->visit_cells[1] = 0;
+	staged->visit_cells[up] += part->cells;
+	terms->reply_cells = hp_max(terms->reply_cells, staged->visit_cells[0]);
+	terms->usual_cells = hp_max(terms->usual_cells, staged->visit_cells[1]);
+	if (!up)
+		terms->closest_ns = hp_min(terms->closest_ns, part->spacing_ns);
+	return true;
+}
+
+static bool add_reply(const struct hp_schedule *staged, const struct hp_shape *shape,
+		      const struct pacer_class *class, struct hp_terms *terms)
+{
+	uint32_t last_id = shape->classes ? staged->classes[staged->class_count - 1].id : 0;
+
+	terms->reply_cells = hp_max(terms->reply_cells, class->cells);
+	terms->closest_ns = hp_min(terms->closest_ns, class->spacing_ns);
+	return class->id > last_id && class->cells && time_valid(class->delay_us) &&
+	       class->delay_us > shape->given.usual.decide_us;
+}
+
 static enum pacer_result stage_class(struct hp_shaper *shaper, const struct pacer_class *class)
 {
 	struct hp_schedule *staged = shaper->staged;
 	struct hp_shape *shape = &staged->shapes[staged->shape_count - 1];
-	uint32_t last_id = shape->classes ? staged->classes[staged->class_count - 1].id : 0;
 	struct hp_terms terms = shape->terms;
 	enum pacer_result result;
 
 	if (staged->class_count == shaper->env.limits.classes)
 		return PACER_TOO_MANY;
-	if (class->id <= last_id || !class->cells || !time_valid(class->delay_us) ||
-	    class->delay_us <= shape->given.usual.decide_us)
+	if (terms.mode == PACER_MODE_VISITS ? !add_part(staged, shape, class, &terms)
+					    : !add_reply(staged, shape, class, &terms))
 		return PACER_BAD_VALUE;
-	terms.reply_cells = hp_max(terms.reply_cells, class->cells);
-	terms.closest_ns = hp_min(terms.closest_ns, class->spacing_ns);
 	result = check(shaper, &terms);
 	if (result == PACER_OK) {
 		shape->terms = terms;

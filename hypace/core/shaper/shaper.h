@@ -10,6 +10,7 @@
  *   tunnel.wake    the transport's losses, probes and pace                flight.c
  *   tunnel.ack_by  a delayed acknowledgement; in a queue, not the heap    flight.c
  *   tunnel.grid    grid points; a server's look at idle flows             exchange.c, cover.c
+ *                  a server's `decide` under visits                       visit.c
  *   source.timer   the next slot of a part, of cover, or of a message     source.c
  *   flow.timer     a server's `decide`, then its looks for late bytes     exchange.c
  *   turn.end       the reply is due, and its exchange leaves its place    load.c
@@ -139,6 +140,7 @@ struct hp_schedule {
 	struct hp_shape shapes[PACER_SHAPES_MAX];
 	struct pacer_class *classes;
 	uint32_t shape_count, class_count;
+	uint32_t visit_cells[2]; /* down and up, of the class that is being staged */
 };
 
 /* What is wrong with a tunnel's path. */
@@ -149,6 +151,15 @@ struct hp_health {
 	uint8_t slow_seconds;	   /* in a row */
 	uint8_t echoes;		   /* since our cells were last acknowledged */
 	uint8_t to_say, peer_says; /* flags of short cells */
+};
+
+/* Where a tunnel stands under visits. */
+struct hp_visit {
+	uint64_t idle_at;	/* client: when it sends a round of one cell */
+	uint32_t got, cells;	/* of the peer's part: so far, and in its last whole one */
+	uint32_t class, rounds; /* server: the class that is running, and how far it has got */
+	bool listed;		/* it has not run out */
+	uint8_t heard;		/* the flags of that part */
 };
 
 struct hp_tunnel {
@@ -181,6 +192,7 @@ struct hp_tunnel {
 	uint32_t last_flow_id;
 	uint32_t next_to_look; /* client: the flow at which a grid point's work ran out */
 	uint64_t burst_ended_at;
+	struct hp_visit visit;
 
 	struct pacer_peer peer; /* as commanded, less the key, with stock values filled in */
 	struct hp_handshake handshake;
@@ -334,10 +346,18 @@ bool hp_exchange_take(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 /* Returns whether it released anything. */
 bool hp_exchanges_release(struct hp_shaper *shaper);
 
+/* visit.c */
+void hp_visits_start(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+uint8_t hp_visit_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+void hp_visit_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		    const struct hp_header *header);
+
 /* cover.c */
 void hp_cover_start(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
-void hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
-void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t step);
+/* Returns flags to add to that slot's header. */
+uint8_t hp_cover_slot_sent(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+void hp_cover_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
+		    const struct hp_header *header);
 
 /* flight.c */
 uint32_t hp_flight_room(struct hp_shaper *shaper, struct hp_tunnel *tunnel);

@@ -186,12 +186,14 @@ static void apply_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 		.payload = payload,
 		.request_bytes = hp_terms_request_cells(terms) * payload,
 		.reply_bytes = terms->reply_cells * payload,
-		.cover = terms->mode == PACER_MODE_COVER,
+		.cover = terms->mode != PACER_MODE_EXCHANGES,
+		.visits = terms->mode == PACER_MODE_VISITS,
 		.reset = terms->flags & PACER_SHAPE_RESET,
 	};
 
 	hp_filler_terms(shaper->filler, tunnel->index, &told);
-	tunnel->cover.spacing_ns = hp_is_server(tunnel) ? terms->down_ns : terms->up_ns;
+	if (!told.visits)
+		tunnel->cover.spacing_ns = hp_is_server(tunnel) ? terms->down_ns : terms->up_ns;
 	if (tunnel->up)
 		return;
 	tunnel->up = true;

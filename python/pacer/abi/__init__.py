@@ -41,6 +41,7 @@ BACKEND_PROXY = 1
 GATE_OPEN = 1
 GATE_COOKIES = 2
 DELAY_US_MAX = 1_000_000
+VISIT_UP_MAX = 65535
 RENEW_MS_MAX = 300_000
 ENVELOPE_BYTES = 56
 NAME_NONE = 0
@@ -97,6 +98,7 @@ class Mode(IntEnum):
     NONE = 0
     EXCHANGES = 1
     COVER = 2
+    VISITS = 3
 
 
 class Role(IntEnum):

@@ -12,6 +12,7 @@ from ..profpace import anonymity, plan, report, sizing, source, store, tradeoff
 from ..profpace.library import SEGMENT_NAME, Library
 from ..profpace.source import Settings
 from ..profpace.visits import Visits
+from . import cluster_loads
 
 # More would only slow a tunnel's start: no part has this many cells, so many would be alike.
 MAX_CLASSES = 1 << 16
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "source",
         type=Path,
-        help="a folder, a CSV file of name,bytes, or one of video,rendition,segment,bytes",
+        help="a folder; a CSV file of name,bytes or of video,rendition,segment,bytes; HAR files; URLs",
     )
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="the folder to write")
     add("--min-size", type=int, metavar="N", help="the fewest objects (or videos) in a class")
@@ -57,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("videos").add_argument
     add("--algorithm", choices=("anneal", "greedy"), help="default: anneal; greedy is the paper's")
     add("--segment-name", metavar="PATTERN", help=f"for a CSV file; default: {SEGMENT_NAME}")
+    cluster_loads.add_arguments(parser)
 
 
 def _settings(args: argparse.Namespace, settings: Settings | None) -> Settings:
@@ -77,6 +79,7 @@ def _settings(args: argparse.Namespace, settings: Settings | None) -> Settings:
         settings,
         serving=serving,
         **given("min_size", "max_classes", "kind", "prefix", "segment_name", "mix_kinds"),
+        **given("spares"),
     )
     if settings.min_size < 1:
         raise InputError(f"--min-size is {settings.min_size}; it must be at least 1")
@@ -92,6 +95,9 @@ def run(args: argparse.Namespace) -> int:
     if "\n" in str(output.absolute()):
         raise InputError("a server's configuration can't name a folder with a line break")
     old, saved = store.read_plan(output) if args.update else (None, None)
+    if cluster_loads.is_meant(args):
+        args.kind = source.LOADS
+        return cluster_loads.run(args, _settings(args, saved), old)
     settings = _settings(args, saved)
     base = schedule.load(output / store.SITE) if old else schedule.Schedule()
     if args.base:

@@ -29,13 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     visits = urls.read(args.urls)
-    visitors = options.visitors(visits, args)
     every = (url for choices in visits.values() for visit in choices for url in visit)
     servers = sorted({args.connect_to or (url.host, url.port) for url in every})
     plain = " or ".join(f"(host {host} and tcp port {port})" for host, port in servers)
-    formats.new_folder(args.out)
     tap = Tap(args.interface, args.filter or plain, args.out, args.snap_length)
-    recording = session.record(visitors, tap, args.out, options.plan(args))
+    with options.visiting(visits, args) as visitors:
+        formats.new_folder(args.out)
+        recording = session.record(visitors, tap, args.out, options.plan(args))
     options.warn_of_gaps(recording)
     print(f"Saved {recording.traces:,} traces of {recording.duration:.2f} s in {args.out}")
     return EXIT_DONE

@@ -8,7 +8,7 @@ from .. import abi
 from ..base.address import Address, parse_local, parse_published, parse_remote
 from ..base.errors import InputError
 from ..base.units import argument, parse_rate
-from ..config import Client, Config, Key, Service, keys, schedule, settings, shape
+from ..config import Client, Config, Key, Service, keys, schedule, settings, shape, visits
 from ..config.identities import Group, Host, Mix
 from ..config.settings import Admission, Engine, Handshake
 from ..runtime import supervisor
@@ -102,6 +102,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("shape")
     one = group.add_mutually_exclusive_group(required=True)
     one.add_argument("--schedules", type=Path, metavar="FILE", help="exchanges, by this schedule")
+    one.add_argument("--visits", type=Path, metavar="FILE", help="page loads, in these classes")
     one.add_argument("--learn", action="store_true", help="hide nothing, to record an event log")
     rate = argument(parse_rate)
     one.add_argument("--cover", type=rate, metavar="RATE", help="a constant rate, as in 20mbit")
@@ -124,6 +125,8 @@ def _shape(args: argparse.Namespace) -> shape.Shape:
         return shape.Cover(args.cover, args.cover_up or args.cover, args.burst or 0)
     if args.cover_up or args.burst:
         raise InputError("--cover-up and --burst belong with --cover; remove them")
+    if args.visits:
+        return shape.PageLoads(visits.load(args.visits))
     if args.learn:
         return shape.learning(args.cell or abi.CELL_STOCK)
     return shape.Exchanges(schedule.load(args.schedules))
@@ -174,7 +177,7 @@ def _host(args: argparse.Namespace, shape_name: str, services: tuple[int, ...]) 
 
 
 def configure(args: argparse.Namespace) -> Config:
-    name, services = str(args.schedules or "the server"), _services(args)
+    name, services = str(args.schedules or args.visits or "the server"), _services(args)
     files = _key_files(args.key)
     gone = {path: None for path in files.values() if keys.is_gone(path)}
     return Config(

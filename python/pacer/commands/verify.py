@@ -4,6 +4,7 @@ import argparse
 import json
 import shlex
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,7 @@ from pacer.runtime import instances
 Statuses = dict[tuple[str, int], dict[str, Any]]
 HERE, THERE = "here", "there"
 HEADER_BYTES = 128  # more than the link, IP and UDP headers and the start of a second cell
+REST, LONGEST_VISIT = 0.7, 60  # seconds; no round that `pacer cluster` makes waits as long
 UNSEEN = (
     "The server's counters were not seen, so its departures, such as overflows, are unchecked."
     " Give --server-status 'ssh HOST pacer status --json'."
@@ -139,6 +141,17 @@ def _explain(departures: dict[str, dict[str, int]], seen: bool, allowed: list[st
     return "\n".join(["Departures:" if lines else "Departures: none", *lines, *[UNSEEN][seen:]])
 
 
+def _time_to_rest(pid: int, tunnel: dict[str, Any]) -> float:
+    """A visit runs on after its page has loaded, and a trace must hold all of it."""
+    start = moved = time.monotonic()
+    last = None
+    while time.monotonic() < min(moved + REST + tunnel["rtt_us"] / 1e6, start + LONGEST_VISIT):
+        count = _statuses(None).get((HERE, pid), {}).get("counters", {}).get("cells_received")
+        moved, last = moved if count == last else time.monotonic(), count
+        time.sleep(0.1)
+    return moved - start
+
+
 def run(args: argparse.Namespace) -> int:
     options.check_audit(args)
     visits = urls.read(args.urls)
@@ -146,14 +159,20 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.urls}: list two or more labels that should look alike")
     before = _statuses(args.server_status)
     pid, tunnel = _choose(before, args)
-    if not (args.connect_to or args.program):
+    if not (args.connect_to or args.program or "--proxy-" in (args.browser or "")):
         args.connect_to = _entrance(tunnel, visits)
-    visitors = recording_options.visitors(visits, args)
     host, port = host_and_port(tunnel["peer"])
     # A burst may run for two steps after the last byte, and a close takes a few grid steps.
     tail = session.Plan.tail + (2 * tunnel["burst_us"] + 4 * tunnel["grid_us"]) / 1e6
 
-    with TemporaryDirectory(prefix="pacer-verify-") as scratch:
+    with (
+        TemporaryDirectory(prefix="pacer-verify-") as scratch,
+        recording_options.visiting(visits, args) as visitors,
+    ):
+        if tunnel["mode"] == "visits":
+            next(iter(visitors.values()))(0)
+            tail += _time_to_rest(pid, tunnel)
+            before = _statuses(args.server_status)
         out = args.out or Path(scratch)
         formats.new_folder(out)
         cells = f"host {host.partition('%')[0]} and udp port {port}"

@@ -12,10 +12,10 @@ from ..base.address import Address, parse_local, parse_peer, parse_published, pa
 from ..base.errors import InputError
 from ..base.tomlfile import Table
 from ..base.units import parse_rate, whole
-from . import keys, roster, schedule, settings, shape
+from . import keys, roster, schedule, settings, shape, visits
 from .identities import Credentials, Group, Host, Mix
 from .settings import Admission, Engine, Handshake, Terms
-from .shape import Cover, Exchanges, Shape
+from .shape import Cover, Exchanges, PageLoads, Shape
 
 FORMAT = 1
 DIRECTORY_SERVICE = abi.SERVICES_MAX - 1  # lists the published names; see directory.py
@@ -112,8 +112,13 @@ class Config:
         return [s.schedule for s in self.shapes.values() if isinstance(s, Exchanges)]
 
     @property
+    def page_loads(self) -> list[visits.Visits]:
+        return [s.visits for s in self.shapes.values() if isinstance(s, PageLoads)]
+
+    @property
     def cell(self) -> int:
-        return self.engine.cell or next((s.cell for s in self.schedules), self.server_cell)
+        cells = [s.cell for s in self.schedules] + [s.cell for s in self.page_loads]
+        return self.engine.cell or next(iter(cells), self.server_cell)
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.origin}: {message}")
@@ -159,6 +164,12 @@ class Config:
                     shape.check_rate(min(each.down, each.up), self.cell)
                 except ValueError as error:
                     raise self.error(str(error)) from None
+            elif isinstance(each, PageLoads):
+                if each.visits.cell != self.cell:
+                    raise self.error(
+                        f"the visits of {name} count cells of {each.visits.cell} bytes, and the "
+                        f"tunnel's have {self.cell}; cluster again from a --base with that cell"
+                    )
             elif not each.learn and each.schedule.cell != self.cell:
                 raise self.error(
                     f"the schedule of {name} counts cells of {each.schedule.cell} bytes, and the "
@@ -255,16 +266,19 @@ def _number(table: Table, key: str | None) -> int:
 
 
 def _shape(table: Table, engine: Engine) -> Shape:
-    table.allow(("schedules", "learn", "cover", "cover_up", "burst"))
+    table.allow(("schedules", "visits", "learn", "cover", "cover_up", "burst"))
     schedules, rate = table.get("schedules", table.file), table.get("cover", parse_rate)
-    if [bool(schedules), bool(rate), table.flag("learn")].count(True) != 1:
-        raise table.error(None, "needs exactly one of schedules, cover and learn = true")
+    loads = table.get("visits", table.file)
+    if [bool(schedules), bool(loads), bool(rate), table.flag("learn")].count(True) != 1:
+        raise table.error(None, "needs exactly one of schedules, visits, cover and learn = true")
     if rate:
         up, burst = table.get("cover_up", parse_rate), table.get("burst", shape.parse_burst)
         return Cover(rate, up or rate, burst or 0)
     for key in ("cover_up", "burst"):
         if key in table:
             raise table.error(key, "belongs with cover; remove it")
+    if loads:
+        return PageLoads(visits.load(loads))
     if schedules:
         return Exchanges(schedule.load(schedules))
     return shape.learning(engine.cell or abi.CELL_STOCK)

@@ -141,6 +141,8 @@ _SITE_KEYS = ("cell", "max_part", "overflow")
 
 def _read(top: Table) -> Schedule:
     top.check_format(FORMAT)
+    if "visits" in top:
+        raise top.error("visits", "is for whole page loads; give this file to --visits")
     top.allow(("format", *_SITE_KEYS, "default", "first", "class", "size", "load"))
     if not any(key in top for key in ("format", "default", "first", "class")):
         raise top.error(None, "holds no schedule; for the stock one, write format = 1")

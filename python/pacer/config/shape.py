@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .. import abi
 from ..base.units import MS, SECOND, US, format_rate, format_time, time_within
 from .schedule import MAX_SPACING_NS, MAX_TIME_NS, Schedule, Timing
+from .visits import Visits
 
 parse_burst = time_within(10 * MS, MAX_TIME_NS)
 
@@ -64,7 +65,32 @@ class Cover:
         return []
 
 
-Shape = Exchanges | Cover
+@dataclass(frozen=True)
+class PageLoads:
+    visits: Visits
+
+    def pack(self, cell: int) -> abi.Shape:
+        given = self.visits
+        times = given.decide_ns // US, given.delay_ns // US
+        return abi.Shape(
+            mode=abi.Mode.VISITS,
+            grid_us=given.grid_ns // US,
+            max_part=given.max_part,
+            usual=abi.Timing(given.request_cells, *times, given.cells, given.spacing_ns),
+            burst_us=given.wait_ns // US,
+        )
+
+    def classes(self) -> list[abi.Class]:
+        given = self.visits
+        return [
+            abi.Class(class_id, delay_ns // US, cells, given.spacing_ns)
+            for class_id, rounds in sorted(given.classes.items())
+            for each in rounds
+            for delay_ns, cells in ((given.delay_ns, each.down), (each.wait_ns, each.up))
+        ]
+
+
+Shape = Exchanges | Cover | PageLoads
 
 
 def learning(cell: int) -> Exchanges:
@@ -84,6 +110,8 @@ def describe(status: abi.TunnelStatus) -> str:
         down, up = (format_rate(rate_of(ns, status.cell)) for ns in (status.down_ns, status.up_ns))
         bursts = f", in bursts of {format_time(status.burst_us * US)}" if status.burst_us else ""
         return f"cover at {down} down and {up} up{bursts}"
+    if status.mode == abi.Mode.VISITS:
+        return f"visits of up to {status.part_cells:,} cells"
     if status.mode != abi.Mode.EXCHANGES:
         return "no shape yet"
     if status.flags & abi.SHAPE_LEARN:

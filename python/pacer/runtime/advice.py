@@ -18,6 +18,8 @@ CURES = {
     "late_writes": "raise delay",
     "late_closes": "raise delay, or let the client close first",
     "renewed_bursts": "a longer burst hides more",
+    "added_rounds": "a page has outgrown its class, or a browser was slow; run `pacer cluster`",
+    "unnamed_visits": "a page kept talking, or is not in the class map",
     "memory_resets": "raise the `memory` setting",
     "ring_backlogs": "raise the `cells_per_epoch` setting",
     "flows_refused": _MORE_FLOWS,

@@ -16,7 +16,7 @@ SERVER_LETTERS, CLIENT_LETTERS = 256, 64
 
 def _largest_part(config: Config) -> int:
     """In cells."""
-    cells = [0]
+    cells = [0, *(each.most_cells() for each in config.page_loads)]
     for schedule in config.schedules:
         cells += [schedule.max_part, *(reply.cells for reply in schedule.classes.values())]
         for timing in (schedule.default, schedule.opening):
@@ -53,7 +53,7 @@ def _visitor_cells(config: Config, epoch_ns: int, tunnels: int) -> float:
 def _most_cells(config: Config, epoch_ns: int) -> int:
     """Cover is capped by turning tunnels away, but exchanges only by the engine's budget."""
     host = config.host
-    if host and host.total_rate and config.schedules:
+    if host and host.total_rate and (config.schedules or config.page_loads):
         return max(
             2, min(epoch_ns // spacing_of(host.total_rate, config.cell), abi.CELLS_PER_EPOCH_MAX)
         )
@@ -61,7 +61,9 @@ def _most_cells(config: Config, epoch_ns: int) -> int:
 
 
 def _classes(config: Config) -> int:
-    return sum(len(schedule.classes) for schedule in config.schedules)
+    """A round of a visit takes the room of two."""
+    rounds = sum(len(rounds) for each in config.page_loads for rounds in each.classes.values())
+    return sum(len(schedule.classes) for schedule in config.schedules) + 2 * rounds
 
 
 def size(config: Config, epoch_ns: int, private: bool, sparse: bool = True) -> abi.Limits:

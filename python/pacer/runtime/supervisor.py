@@ -194,6 +194,7 @@ class Supervisor:
             raise
         _warn(config)
         classes = sum(len(schedule.classes) for schedule in config.schedules)
+        classes += sum(len(each.classes) - 1 for each in config.page_loads)
         revoked = f", revoked: {len(config.revoked)}" if config.revoked else ""
         return f"peers: {len(self._tenant.peers)}, classes: {classes}{revoked}"
 
