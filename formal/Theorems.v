@@ -2,7 +2,7 @@
 (* All that is claimed. To review the proof, read this file, paper/Model.v and model/. *)
 From Pacer.paper Require Model Security Slips.
 From Pacer.model Require Cover Applications Load Fitting.
-From Pacer.proofs Require OneShape OneDoor OneVisit Admission Scripted Examples Pages.
+From Pacer.proofs Require OneShape OneDoor OneVisit Admission Rounds Scripted Examples Pages.
 
 Module Paper.
   Import Model.
@@ -49,6 +49,17 @@ Module UnderLoad.
     N.of_nat (length (places (snd (shown (outcome c L up1 up2 T A n))))) <= most L.
   Proof. apply Admission.never_over_load. Qed.
 End UnderLoad.
+
+Module WithBackends.
+  Import Applications Rounds.
+
+  (* B1 and B2 are what front end and backend say to each other. Nothing is asked of them. *)
+  Theorem anchored_link_one_shape c L up1 up2 P T1 T2 A n b up3 up4 B1 B2 orders m :
+    valid c -> follows c P T1 -> follows c P T2 -> Cover.burst b = 0 ->
+    shape (Cover.net (shown (link b up3 up4 B1 (orders (told c L up1 up2 T1 A n)) m))) =
+    shape (Cover.net (shown (link b up3 up4 B2 (orders (told c L up1 up2 T2 A n)) m))).
+  Proof. intros. do 2 f_equal. eapply one_plan_one_link; eassumption. Qed.
+End WithBackends.
 
 Module UnderCover.
   Import Cover.

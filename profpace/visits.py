@@ -4,7 +4,7 @@ import gzip
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
@@ -17,9 +17,28 @@ from .arrays import Ints
 from .corpus import Names
 
 # The request and the status, as the common and the combined format have them.
-REQUEST = re.compile(rb'"(\w+) (?:https?://[^/ ]*)?([^ ?#]+)[^ ]* HTTP/[\d.]+"\s+(\d{3})\b')
+REQUEST = re.compile(rb'"(\w+) (?:https?://[^/ ]*)?([^ ?#]+)([^ #]*)[^ ]* HTTP/[\d.]+"\s+(\d{3})\b')
 SERVED = (b"200", b"206", b"304")
 MAX_LINE = 1 << 16
+
+
+def _lines(log: Path) -> Iterator[bytes]:
+    try:
+        with gzip.open(log) if log.suffix.lower() == ".gz" else log.open("rb") as file:
+            yield from iter(partial(file.readline, MAX_LINE), b"")
+    except (OSError, EOFError, zlib.error) as error:
+        why = getattr(error, "strerror", None) or error
+        raise InputError(f"{log}: {why}; name an access log, plain or .gz") from None
+
+
+def targets(log: Path) -> list[str]:
+    """The path and query of each GET that was answered with content. Others may change things."""
+    requests = (request for line in _lines(log) for request in REQUEST.findall(line))
+    return [
+        (path + query).replace(b"\\x", b"%").decode(errors="replace")
+        for method, path, query, status in requests
+        if method == b"GET" and status == b"200" and path.startswith(b"/")
+    ]
 
 
 class Visits:
@@ -28,24 +47,19 @@ class Visits:
         self.warnings: list[str] = []
         self._paths: Counter[str] = Counter()
         for log in logs:
-            try:
-                self._read(log)
-            except (OSError, EOFError, zlib.error) as error:
-                why = getattr(error, "strerror", None) or error
-                raise InputError(f"{log}: {why}; name an access log, plain or .gz") from None
+            self._read(log)
 
     def _read(self, log: Path) -> None:
         requests, odd, first_odd = 0, 0, 0
-        with gzip.open(log) if log.suffix.lower() == ".gz" else log.open("rb") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE), b""), 1):
-                if not (matches := REQUEST.findall(line)) and line.strip():
-                    odd, first_odd = odd + 1, first_odd or number
-                for method, target, status in matches:
-                    requests += 1
-                    if method == b"GET" and status in SERVED:
-                        # Servers write an odd byte as \xHH.
-                        path = unquote(target.replace(b"\\x", b"%"), errors="surrogateescape")
-                        self._paths[path + "index.html" * path.endswith("/")] += 1
+        for number, line in enumerate(_lines(log), 1):
+            if not (matches := REQUEST.findall(line)) and line.strip():
+                odd, first_odd = odd + 1, first_odd or number
+            for method, target, _, status in matches:
+                requests += 1
+                if method == b"GET" and status in SERVED:
+                    # Servers write an odd byte as \xHH.
+                    path = unquote(target.replace(b"\\x", b"%"), errors="surrogateescape")
+                    self._paths[path + "index.html" * path.endswith("/")] += 1
         if not requests:
             raise InputError(
                 f'{log}: no line has a request such as "GET /a.html HTTP/1.1" 200; name an access'

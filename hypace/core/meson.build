@@ -27,6 +27,7 @@ hypace_core_sources = files(
   'shaper/part.c',
   'shaper/receive.c',
   'shaper/replies.c',
+  'shaper/rounds.c',
   'shaper/schedule.c',
   'shaper/shaper.c',
   'shaper/source.c',

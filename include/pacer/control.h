@@ -91,7 +91,8 @@ enum pacer_op {
 	PACER_OP_STOP = 6,    /* removes every peer; the next batch tells them */
 	PACER_OP_COUNTERS = 7,
 	PACER_OP_TUNNEL = 8,
-	PACER_OP_LOAD = 12, /* adds to the last staged shape */
+	PACER_OP_LOAD = 12, /* adds to the last staged shape, like the next */
+	PACER_OP_ROUNDS = 13,
 	/* For identities. Both need a mailbox. */
 	PACER_OP_GATE = 16,
 	PACER_OP_DIAL = 17, /* after GATE; as PEER, which also removes it */
@@ -168,6 +169,24 @@ struct pacer_classes {
 struct pacer_load_limit {
 	uint32_t running;     /* exchanges between their anchor and their delay; at least 1 */
 	uint32_t interval_ns; /* from one anchor to the next, or 0 */
+};
+
+#define PACER_ROUNDS_MAX 1024
+#define PACER_ROUNDS_BY_CLASS 1 /* they count from `decide`, and add the class's cells to `cells` */
+
+/*
+ * For exchanges: what each anchor sets off on the tunnels to anchored backends. For constant
+ * cover: only spacing_ns, which makes this server such a backend.
+ */
+struct pacer_rounds {
+	uint32_t flags;
+	uint32_t count;
+	uint32_t after_us; /* from the anchor to the first */
+	uint32_t every_us;
+	uint32_t request_cells;
+	uint32_t delay_us; /* from a request to the order for its reply */
+	uint32_t cells;
+	uint32_t spacing_ns;
 };
 
 enum pacer_role {
@@ -315,6 +334,7 @@ struct pacer_command {
 		struct pacer_shape shape;
 		struct pacer_classes classes;
 		struct pacer_load_limit load;
+		struct pacer_rounds rounds;
 		struct pacer_peer peer;
 		struct pacer_gate gate;
 		struct pacer_dial dial;

@@ -50,7 +50,8 @@
 	X(load_wait_us, 0, "Microseconds that they waited, in all") \
 	X(visits, 0, "Visits begun") \
 	X(added_rounds, 1, "Rounds added to a visit that outran its class") \
-	X(unnamed_visits, 1, "Visits for which the server named no class")
+	X(unnamed_visits, 1, "Visits for which the server named no class") \
+	X(round_cells, 0, "Slots of rounds between a front end and its backends")
 
 /* Kept by the filler. Secret: for the tenant alone. */
 #define PACER_SECRET_COUNTERS(X) \

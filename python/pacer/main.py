@@ -31,6 +31,7 @@ COMMANDS = {
     # Schedules
     "cluster": "put documents, videos or page loads into the classes that pad least",
     "profile": "fit schedules to event logs",
+    "tune": "load a site, fit its schedule, and try that under rising load",
     "check": "fail if content no longer hides in its classes",
     # Attacks
     "audit": "test whether labelled traces give away their labels",

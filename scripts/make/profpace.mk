@@ -1,5 +1,5 @@
 .PHONY: nginx-module apache-module install-nginx-module install-apache-module tidy-modules
-.PHONY: check-profpace test-profpace bench-cluster bench-web bench-video stock-schedules
+.PHONY: check-profpace test-profpace bench-cluster bench-video stock-schedules
 
 WEB_SOURCES := $(wildcard gpace/web/*.c gpace/lib/*.c)
 WEB_HEADERS := $(wildcard gpace/web/*.h gpace/lib/*.h include/pacer/*.h)
@@ -57,8 +57,8 @@ bench-cluster: build
 	@$(APT) $(CORPORA)
 	scripts/bench-cluster
 
-bench-web bench-video: build nginx-module apache-module
-	@$(APT) python3.11-doc memcached openssl wrk
+bench-video: build nginx-module
+	@$(APT) memcached openssl
 	scripts/$@
 
 stock-schedules: build nginx-module

@@ -139,8 +139,10 @@ static void answer(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind,
 	/* Where what does not fit is reset, nothing is kept for later. */
 	if (flow->source.tunnel->terms.flags & PACER_SHAPE_RESET)
 		part.indicator = 0;
-	if (kind == HP_REPLY)
+	if (kind == HP_REPLY) {
 		hp_load_hold_until(shaper, flow, part.start);
+		hp_rounds_begin(shaper, flow, decided, part.cells);
+	}
 	hp_part_queue(shaper, flow, part);
 }
 
@@ -343,6 +345,7 @@ static void release(struct hp_shaper *shaper, struct hp_flow *flow)
 		hp_timer_set(shaper, &flow->timer, flow->anchor + timing->decide_us * HP_US,
 			     decide);
 		hp_load_hold_until(shaper, flow, flow->anchor + timing->delay_us * HP_US);
+		hp_rounds_begin(shaper, flow, flow->anchor, 0);
 	} else {
 		watch(shaper, flow, true);
 	}

@@ -37,6 +37,7 @@ void hp_flow_free(struct hp_shaper *shaper, struct hp_flow *flow)
 	hp_memory_cancel(shaper, flow);
 	hp_source_stop(shaper, &flow->source);
 	hp_timer_stop(shaper, &flow->timer);
+	hp_timer_stop(shaper, &flow->rounds.timer);
 	hp_load_cancel(shaper, flow);
 	hp_table_remove(&shaper->flow_ids, &flow->node);
 	hp_filler_close(shaper->filler, hp_flow_index(shaper, flow));

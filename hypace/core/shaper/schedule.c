@@ -55,6 +55,7 @@ static bool terms_valid(const struct hp_terms *terms)
 		return false;
 	if (terms->mode == PACER_MODE_COVER)
 		return hp_min(terms->down_ns, terms->up_ns) >= terms->closest_ns &&
+		       (terms->usual_spacing_ns ?: ~0u) >= terms->closest_ns &&
 		       !hp_terms_part_cells(terms) &&
 		       (!terms->burst_us ||
 			(time_valid(terms->burst_us) && time_valid(terms->grid_us)));
@@ -221,6 +222,28 @@ static enum pacer_result stage_load(struct hp_schedule *staged, const struct pac
 	return load->running ? PACER_OK : PACER_BAD_VALUE;
 }
 
+static enum pacer_result stage_rounds(struct hp_schedule *staged, const struct pacer_rounds *rounds)
+{
+	struct hp_shape *shape;
+
+	if (!staged->shape_count)
+		return PACER_BAD_COMMAND;
+	shape = &staged->shapes[staged->shape_count - 1];
+	if (shape->terms.mode == PACER_MODE_COVER && !shape->terms.burst_us && rounds->spacing_ns) {
+		shape->terms.usual_spacing_ns = rounds->spacing_ns;
+		shape->terms.closest_ns = hp_min(shape->terms.closest_ns, rounds->spacing_ns);
+		return PACER_OK;
+	}
+	if (shape->terms.mode != PACER_MODE_EXCHANGES || rounds->flags & ~PACER_ROUNDS_BY_CLASS ||
+	    !rounds->count || rounds->count > PACER_ROUNDS_MAX || !rounds->request_cells ||
+	    hp_max(rounds->request_cells, rounds->cells) > PACER_PART_BYTES_MAX / PACER_CELL_MIN ||
+	    hp_max(hp_max(rounds->after_us, rounds->every_us), rounds->delay_us) >
+		    PACER_TIME_US_MAX)
+		return PACER_BAD_VALUE;
+	shape->rounds = *rounds;
+	return PACER_OK;
+}
+
 static enum pacer_result commit(struct hp_shaper *shaper)
 {
 	struct hp_tunnel *tunnel, *end = shaper->tunnels + shaper->env.limits.tunnels;
@@ -249,6 +272,8 @@ enum pacer_result hp_schedule_command(struct hp_shaper *shaper, const struct pac
 		result = stage_classes(shaper, &command->classes);
 	} else if (command->op == PACER_OP_LOAD) {
 		result = stage_load(shaper->staged, &command->load);
+	} else if (command->op == PACER_OP_ROUNDS) {
+		result = stage_rounds(shaper->staged, &command->rounds);
 	} else {
 		result = commit(shaper);
 	}

@@ -139,6 +139,7 @@ enum pacer_result hp_shaper_command(struct hp_shaper *shaper, uint64_t epoch,
 	case PACER_OP_SHAPE:
 	case PACER_OP_CLASSES:
 	case PACER_OP_LOAD:
+	case PACER_OP_ROUNDS:
 		return hp_schedule_command(shaper, command);
 	case PACER_OP_COMMIT:
 		return commit(shaper, command);
@@ -176,6 +177,7 @@ unsigned int hp_shaper_prepare(struct hp_shaper *shaper, uint64_t epoch, struct 
 	hp_filler_poll(shaper->filler);
 	hp_timers_run(shaper);
 	hp_flight_acks_due(shaper);
+	hp_rounds_send(shaper);
 	hp_parts_admit(shaper);
 	hp_batch_build(shaper);
 	return shaper->batch_count;

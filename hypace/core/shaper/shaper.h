@@ -15,6 +15,7 @@
  *   flow.timer     a server's `decide`, then its looks for late bytes     exchange.c
  *   turn.end       the reply is due, and its exchange leaves its place    load.c
  *   line.timer     the next request may be admitted                       load.c
+ *   rounds.timer   the next step of an exchange's rounds with backends    rounds.c
  */
 #ifndef HP_SHAPER_H
 #define HP_SHAPER_H
@@ -25,8 +26,8 @@
 #include "api.h"
 #include "identity.h"
 
-#define HP_TIMERS_PER_TUNNEL 6
-#define HP_TIMERS_PER_FLOW 3
+#define HP_TIMERS_PER_TUNNEL 7
+#define HP_TIMERS_PER_FLOW 4
 
 /* Without an acknowledgement for this long, a tunnel is silent. */
 #define HP_SILENCE (2 * HP_SECOND)
@@ -96,6 +97,14 @@ struct hp_turn {
 	uint64_t since, cost; /* while it waits */
 };
 
+/* What is left of the rounds that a server's exchange has earned. */
+struct hp_rounds {
+	struct hp_timer timer;
+	struct pacer_rounds plan;
+	uint64_t start; /* of the present one */
+	bool asked;	/* its order is next */
+};
+
 struct hp_flow {
 	struct hp_node node;
 	struct hp_link member;	/* of the tunnel's flows, or free */
@@ -104,6 +113,7 @@ struct hp_flow {
 	struct hp_source source;
 	struct hp_timer timer;
 	struct hp_turn turn;
+	struct hp_rounds rounds;
 	struct hp_part next; /* runs when the source is free and memory is reserved */
 	struct {
 		uint32_t unacked, cost;
@@ -133,6 +143,7 @@ struct hp_shape {
 	struct pacer_shape given;
 	struct hp_terms terms;
 	struct pacer_load_limit load;
+	struct pacer_rounds rounds;
 	uint32_t first_class, classes;
 };
 
@@ -184,7 +195,8 @@ struct hp_tunnel {
 	struct hp_transport transport;
 	struct hp_sessions sessions;
 
-	struct hp_source control, refusals;
+	struct hp_source control, refusals, rounds;
+	struct hp_link anchored;
 	uint32_t terms_version;
 	uint64_t grid_at;
 	struct hp_memory memory;	   /* its lines hold flows */
@@ -230,6 +242,8 @@ struct hp_shaper {
 	uint64_t heard_at, starved_at; /* of any tunnel: a cell, and want of a slot */
 	uint32_t flow_work;	       /* flows that may still be opened or stirred in this epoch */
 	bool memory_freed;
+	struct hp_list anchored;   /* tunnels to backends that take orders */
+	uint64_t to_ask, to_order; /* cells for each of them, in this epoch */
 	struct hp_line lines[PACER_SHAPES_MAX];
 	uint64_t in_line; /* the cost of the requests in them */
 
@@ -311,6 +325,15 @@ bool hp_memory_ask(struct hp_shaper *shaper, struct hp_flow *flow);
 struct hp_flow *hp_memory_next(struct hp_shaper *shaper);
 void hp_memory_return(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t cost);
 void hp_memory_cancel(struct hp_shaper *shaper, struct hp_flow *flow);
+
+/* rounds.c */
+void hp_rounds_apply_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+void hp_rounds_stop(struct hp_shaper *shaper, struct hp_tunnel *tunnel);
+/* Call at an anchor, with no cells, and again when the class has been read. */
+void hp_rounds_begin(struct hp_shaper *shaper, struct hp_flow *flow, uint64_t from,
+		     uint32_t class_cells);
+void hp_rounds_send(struct hp_shaper *shaper);
+void hp_rounds_heard(struct hp_shaper *shaper, struct hp_tunnel *tunnel, uint32_t ordered);
 
 /* load.c */
 bool hp_load_limits(const struct hp_shaper *shaper, const struct hp_tunnel *tunnel);

@@ -143,6 +143,7 @@ void hp_tunnel_down(struct hp_shaper *shaper, struct hp_tunnel *tunnel, bool goo
 	hp_source_stop(shaper, &tunnel->control);
 	hp_source_stop(shaper, &tunnel->cover);
 	hp_source_stop(shaper, &tunnel->refusals);
+	hp_rounds_stop(shaper, tunnel);
 	shaper->holding -= tunnel->held_cost + tunnel->released_cost;
 	tunnel->held_cost = tunnel->released_cost = 0;
 	hp_timer_stop(shaper, &tunnel->grid);
@@ -194,6 +195,7 @@ static void apply_terms(struct hp_shaper *shaper, struct hp_tunnel *tunnel)
 	hp_filler_terms(shaper->filler, tunnel->index, &told);
 	if (!told.visits)
 		tunnel->cover.spacing_ns = hp_is_server(tunnel) ? terms->down_ns : terms->up_ns;
+	hp_rounds_apply_terms(shaper, tunnel);
 	if (tunnel->up)
 		return;
 	tunnel->up = true;

@@ -21,7 +21,7 @@ from ..profpace.report import percent
 NAMED = 8  # classes in a warning
 
 
-def _rate(text: str) -> float:
+def parse_share(text: str) -> float:
     try:
         rate = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
     except ValueError:
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--miss-rate",
-        type=units.argument(_rate),
+        type=units.argument(parse_share),
         metavar="SHARE",
         help="the share of exchanges that may miss, such as 0.1%% (default: the paper's rule)",
     )
