@@ -21,8 +21,8 @@
 #define FRAMES_RECEIPT (16 << 10)
 #define FRAMES_WINDOW (256 << 10)
 #define FRAMES_BUFFER (128 << 10)
-#define FRAMES_SENDERS 64 /* with a flow each; a new one ends that which has been silent longest \
-			   */
+/* With a flow each. A new one ends that which has been silent longest. */
+#define FRAMES_SENDERS 64
 
 /* Results of frames_take(), besides a length. */
 #define FRAMES_NONE (-1)

@@ -125,7 +125,9 @@ def launch(command: str, timeout: float, flags: Sequence[str] = ()) -> Iterator[
     try:
         from playwright.sync_api import Error, sync_playwright
     except ImportError:
-        raise PacerError("--browser needs Playwright; pip install 'pacer-shaper[browser]'") from None
+        raise PacerError(
+            "--browser needs Playwright; pip install 'pacer-shaper[browser]'"
+        ) from None
     try:
         name, *given = shlex.split(command)
     except ValueError:

@@ -101,7 +101,9 @@ def _fetch(entry: dict[str, Any]) -> Fetch:
     sent += _amount(timings, "blocked", "dns", "connect") / 1000
     answered = sent + _amount(timings, "send", "wait") / 1000
     body = _amount(response, "bodySize") or _amount(response.get("content", {}), "size")
-    down = _amount(response, "_transferSize") or body + (_amount(response, "headersSize") or HEADERS)
+    down = _amount(response, "_transferSize") or body + (
+        _amount(response, "headersSize") or HEADERS
+    )
     if response.get("httpVersion", "").lower().startswith(("h2", "h3", "http/2", "http/3")):
         headers: float = PACKED_HEADERS + len(request["url"])
     else:

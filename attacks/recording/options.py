@@ -116,9 +116,7 @@ def _client(args: argparse.Namespace) -> Callable[[Visit], int]:
     return HttpClient(args.connect_to, tls, args.timeout, args.accept_encoding)
 
 
-def _in_turn(
-    visits: dict[str, list[Visit]], client: Callable[[Visit], int]
-) -> dict[str, Visitor]:
+def _in_turn(visits: dict[str, list[Visit]], client: Callable[[Visit], int]) -> dict[str, Visitor]:
     def visit(choices: list[Visit], turn: int) -> int:
         return client(choices[turn % len(choices)])
 

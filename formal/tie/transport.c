@@ -109,8 +109,7 @@ uint64_t __wrap_hp_seal(struct hp_env *env, struct hp_session *session, uint8_t 
 	hp_wire_read_header(cell, &header);
 	if (header.kind >= HP_COVER)
 		SAY("cell", header.slot, header.kind - HP_COVER, header.flow, header.part,
-		    header.cells, header.flags, frame[FRAME_FLAGS] & FRAME_PRESENT,
-		    hp_get32(frame),
+		    header.cells, header.flags, frame[FRAME_FLAGS] & FRAME_PRESENT, hp_get32(frame),
 		    hp_get32(frame + FRAME_OFFSET) + hp_get16(frame + FRAME_LENGTH),
 		    frame[FRAME_FLAGS] & FRAME_FIN);
 	else if (length != PACER_SHORT_CELL)

@@ -202,7 +202,8 @@ void gp_ready(struct gp_core *gp, struct gp_flow *flow, unsigned int events)
 static enum gp_indication name_visit(struct gp_core *gp, struct gp_flow *flow, uint32_t class_id)
 {
 	if (class_id) {
-		pacer_store(flow->ring->guest.indicator, (uint64_t)++flow->indicated << 32 | class_id);
+		pacer_store(flow->ring->guest.indicator,
+			    (uint64_t)++flow->indicated << 32 | class_id);
 		gp_publish(gp, flow);
 		gp_log(gp, flow, PACER_EVENT_INDICATE, class_id);
 	}

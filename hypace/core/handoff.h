@@ -29,7 +29,7 @@ struct hp_stream_terms {
 	uint32_t reply_bytes;
 	bool cover;  /* slots serve all flows */
 	bool visits; /* and an indicator names the class of them all */
-	bool reset; /* overflow resets the flow */
+	bool reset;  /* overflow resets the flow */
 };
 
 /* Tunnels. */

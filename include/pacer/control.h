@@ -148,8 +148,9 @@ struct pacer_class {
 
 /*
  * Under visits, a class is a run of entries with one id, and class 0 opens each visit. The entries
- * are parts: the server's and the client's in turn, so that each pair is a round. A delay counts from
- * the arrival of the part before. The client's is whole milliseconds, and its spacing is `usual`'s.
+ * are parts: the server's and the client's in turn, so that each pair is a round. A delay counts
+ * from the arrival of the part before. The client's is whole milliseconds, and its spacing is
+ * `usual`'s.
  *
  * Of the shape, `usual` gives `decide`, the request that begins a visit, and the least that a round
  * which is added to a class carries. In such a round max_part is the most, and the client waits for
@@ -172,7 +173,7 @@ struct pacer_load_limit {
 };
 
 #define PACER_ROUNDS_MAX 1024
-#define PACER_ROUNDS_BY_CLASS 1 /* they count from `decide`, and add the class's cells to `cells` */
+#define PACER_ROUNDS_BY_CLASS 1 /* count from `decide`, and add the class's cells to `cells` */
 
 /*
  * For exchanges: what each anchor sets off on the tunnels to anchored backends. For constant

@@ -37,8 +37,8 @@
 #define PACER_RING_FIN 1   /* the writer's stream ends at its head */
 #define PACER_RING_RESET 2 /* the flow is cut, after the bytes up to the writer's head */
 #define PACER_RING_CLOSED 4
-#define PACER_RING_COVER 8 /* engine only: the flow has no exchanges */
-#define PACER_RING_VISITS 16 /* with COVER: indicators count, and are numbered in place of exchanges */
+#define PACER_RING_COVER 8   /* engine only: the flow has no exchanges */
+#define PACER_RING_VISITS 16 /* with COVER: indicators count, and have their own numbers */
 
 /* Written by GPace. Flags are stored after the heads that they refer to. */
 struct pacer_ring_guest {

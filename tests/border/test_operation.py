@@ -91,7 +91,9 @@ def test_detach_leaves_others_filters(campus):
     router = campus.borders[0]
     campus.start().stop()
     bytecode = ["bpf", "bytecode", "1,6 0 0 0"]
-    subprocess.run([*router.prefix, *["tc", "filter", "add", "dev", "lan", "egress"], *bytecode], check=True)
+    subprocess.run(
+        [*router.prefix, *["tc", "filter", "add", "dev", "lan", "egress"], *bytecode], check=True
+    )
     command(campus, "border", "detach")
     assert "bytecode" in router.run("tc filter show dev lan egress")
     assert not router.run("tc filter show dev lan ingress")

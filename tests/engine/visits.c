@@ -6,13 +6,19 @@
 #define OTHER_PAGE 9
 #define CLICK SECOND
 #define THINK (40 * MS)
-#define DOWN(id, cells) { id, 6000, cells, 200000 }
-#define UP(id, wait_ms, cells) { id, (wait_ms) * 1000, cells, 0 }
+#define DOWN(id, cells)                 \
+	{                               \
+		id, 6000, cells, 200000 \
+	}
+#define UP(id, wait_ms, cells)               \
+	{                                    \
+		id, (wait_ms)*1000, cells, 0 \
+	}
 
 static const struct pacer_class rounds[] = {
-	DOWN(0, 4),	     UP(0, 10, 2),	  DOWN(0, 4),		UP(0, 20, 2),
-	DOWN(0, 4),	     UP(0, 40, 2),	  DOWN(PAGE, 100),	UP(PAGE, 40, 6),
-	DOWN(PAGE, 400),     UP(PAGE, 40, 2),	  DOWN(PAGE, 10),	UP(PAGE, 100, 1),
+	DOWN(0, 4),	     UP(0, 10, 2),	   DOWN(0, 4),	    UP(0, 20, 2),
+	DOWN(0, 4),	     UP(0, 40, 2),	   DOWN(PAGE, 100), UP(PAGE, 40, 6),
+	DOWN(PAGE, 400),     UP(PAGE, 40, 2),	   DOWN(PAGE, 10),  UP(PAGE, 100, 1),
 	DOWN(OTHER_PAGE, 9), UP(OTHER_PAGE, 5, 1),
 };
 
@@ -64,8 +70,8 @@ static struct sim *load(const struct sim_config *config, struct page *page)
 			READ(100), INDICATE(0), WRITE(page->script), READ(100), WRITE(page->font),
 			READ(39), WRITE(39), READ_ALL, CLOSE));
 	set_steps(page->steps[2], STEPS(WRITE(300), READ_ALL, CLOSE));
-	set_steps(page->steps[3], STEPS(READ(300), WRITE(page->image), WAIT(page->close_after + SECOND * 8),
-					WRITE(63), CLOSE));
+	set_steps(page->steps[3], STEPS(READ(300), WRITE(page->image),
+					WAIT(page->close_after + SECOND * 8), WRITE(63), CLOSE));
 	sim_connect(sim, CLICK, page->steps[0], page->steps[1]);
 	sim_connect(sim, HP_NEVER, page->steps[2], page->steps[3]);
 	return sim;
@@ -78,8 +84,8 @@ static struct page smallest(void)
 
 static struct page largest(void)
 {
-	return (struct page){ 100 * PAYLOAD, 300 * PAYLOAD, 100 * PAYLOAD, 10 * PAYLOAD,
-			      THINK - 2 * MS, 11 * SECOND, 3 * SECOND, {} };
+	return (struct page){ 100 * PAYLOAD,  300 * PAYLOAD, 100 * PAYLOAD, 10 * PAYLOAD,
+			      THINK - 2 * MS, 11 * SECOND,   3 * SECOND,    {} };
 }
 
 static void finish_load(struct sim *sim)
@@ -169,7 +175,8 @@ TEST(added_rounds_double_either_way)
 	for (enum sim_side side = SIM_CLIENT; side <= SIM_SERVER; side++) {
 		struct sim_config config = visits();
 		struct sim *sim = start(&config);
-		uint64_t cells = side == SIM_CLIENT ? 3 + 2 + 2 + 2 : 4 + 4 + 4, bytes[2] = { 99, 1 };
+		uint64_t cells = side == SIM_CLIENT ? 3 + 2 + 2 + 2 : 4 + 4 + 4,
+			 bytes[2] = { 99, 1 };
 
 		cells += 16 + 32 + 64 + 128 + 256 + 256;
 		bytes[side] = cells * PAYLOAD;

@@ -26,7 +26,12 @@ def entry(path, at_ms, size, connection="1", status=200, host="site.test", **mor
         "startedDateTime": started.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "connection": connection,
         "request": {"url": f"https://{host}{path}", "headersSize": 400, "bodySize": 0},
-        "response": {"status": status, "httpVersion": "HTTP/2", "headersSize": 100, "bodySize": size},
+        "response": {
+            "status": status,
+            "httpVersion": "HTTP/2",
+            "headersSize": 100,
+            "bodySize": size,
+        },
         "timings": {"blocked": -1, "dns": 0, "connect": -1, "send": 0, "wait": 100, "receive": 10},
     } | more
 
@@ -115,7 +120,15 @@ def test_one_file_may_hold_many_pages_however_it_was_saved(tmp_path):
     text = json.dumps({"log": {"entries": entries[::-1]}}, indent=1).replace("\n", "\r\n")
     for encoding in ("utf-8-sig", "utf-16"):
         (tmp_path / "SITE.HAR").write_bytes(text.encode(encoding))
-        words = ["cluster", tmp_path / "SITE.HAR", "--min-size", 2, "--replace", "-o", tmp_path / "o"]
+        words = [
+            "cluster",
+            tmp_path / "SITE.HAR",
+            "--min-size",
+            2,
+            "--replace",
+            "-o",
+            tmp_path / "o",
+        ]
         assert main(list(map(str, words))) == 0
         assert classes_in(tmp_path / "o") == {"a ": 1, "b ": 1}
 

@@ -95,16 +95,20 @@ static bool wants_a_part(const struct hp_filler *filler, const struct hp_stream 
 bool hp_door_wanted(struct hp_filler *filler, uint32_t tunnel)
 {
 	const struct hp_channel *channel = &filler->channels[tunnel];
-	unsigned int left = MOST_TALKERS;
+	const struct hp_list *queues[] = { &channel->light, &channel->heavy };
+	unsigned int i, left = MOST_TALKERS;
 	struct hp_link *link;
 
 	for (link = channel->waiting.first; link; link = link->next) {
 		if (!left-- || wants_a_part(filler, hp_entry(link, struct hp_stream, member)))
 			return true;
 	}
-	for (link = channel->queued.first; link; link = link->next) {
-		if (!left-- || wants_a_part(filler, hp_entry(link, struct hp_stream, queued)))
-			return true;
+	for (i = 0; i < 2; i++) {
+		for (link = queues[i]->first; link; link = link->next) {
+			if (!left-- ||
+			    wants_a_part(filler, hp_entry(link, struct hp_stream, queued)))
+				return true;
+		}
 	}
 	return false;
 }

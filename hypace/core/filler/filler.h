@@ -98,7 +98,7 @@ struct hp_channel {
 	uint32_t next_id, refused;
 	uint32_t slots;
 	uint32_t named; /* under visits: a class that the door has yet to pass */
-	bool moved; /* bytes, either way */
+	bool moved;	/* bytes, either way */
 	uint64_t bytes_sent, bytes_received, padding_sent;
 };
 

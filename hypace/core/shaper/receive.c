@@ -105,7 +105,7 @@ static bool take_slot(struct hp_shaper *shaper, struct hp_tunnel *tunnel,
 		return true;
 	} else if (header->kind == HP_COVER && cover) {
 		hp_cover_heard(shaper, tunnel, header);
-		if (tunnel->rounds.spacing_ns)
+		if (tunnel->terms.usual_spacing_ns && tunnel->rounds.spacing_ns)
 			hp_rounds_heard(shaper, tunnel, header->flow);
 		hp_filler_take(shaper->filler, anywhere, body);
 	} else if (header->kind == HP_REFUSE && !hp_is_server(tunnel)) {

@@ -59,12 +59,13 @@ static bool terms_valid(const struct hp_terms *terms)
 		       !hp_terms_part_cells(terms) &&
 		       (!terms->burst_us ||
 			(time_valid(terms->burst_us) && time_valid(terms->grid_us)));
-	if (terms->mode == PACER_MODE_VISITS ? terms->flags || terms->max_part > PACER_VISIT_UP_MAX ||
-						       terms->usual_cells > PACER_VISIT_UP_MAX
-					     : terms->mode != PACER_MODE_EXCHANGES)
+	if (terms->mode == PACER_MODE_VISITS
+		    ? terms->flags || terms->max_part > PACER_VISIT_UP_MAX ||
+			      terms->usual_cells > PACER_VISIT_UP_MAX
+		    : terms->mode != PACER_MODE_EXCHANGES)
 		return false;
-	return time_valid(terms->grid_us) &&
-	       terms->max_part && terms->first_cells && terms->usual_cells && terms->reply_cells &&
+	return time_valid(terms->grid_us) && terms->max_part && terms->first_cells &&
+	       terms->usual_cells && terms->reply_cells &&
 	       hp_min(terms->first_spacing_ns, terms->usual_spacing_ns) >= terms->closest_ns;
 }
 
@@ -150,7 +151,8 @@ static enum pacer_result stage_shape(struct hp_shaper *shaper, const struct pace
 static bool add_part(struct hp_schedule *staged, const struct hp_shape *shape,
 		     const struct pacer_class *part, struct hp_terms *terms)
 {
-	const struct pacer_class *last = shape->classes ? &staged->classes[staged->class_count - 1] : NULL;
+	const struct pacer_class *last =
+		shape->classes ? &staged->classes[staged->class_count - 1] : NULL;
 	bool up = shape->classes % 2, goes_on = last && part->id == last->id;
 
 	if ((last && part->id < last->id) || (up && !goes_on) || !part->cells ||

@@ -37,9 +37,9 @@ enum hp_kind {
 #define HP_MORE 1 /* in a client's last slot: a continuation follows, so don't anchor yet */
 
 /* Under visits. A client's MORE says that it has more to send, where the server has asked. */
-#define HP_OPENS 2   /* a client's: the first part of a visit */
-#define HP_LAST 4    /* no round is left after this one */
-#define HP_ADDED 8   /* a server's: this round is not in the class */
+#define HP_OPENS 2    /* a client's: the first part of a visit */
+#define HP_LAST 4     /* no round is left after this one */
+#define HP_ADDED 8    /* a server's: this round is not in the class */
 #define HP_UNNAMED 16 /* a server's: class 0 has run out, and no other was named */
 
 /* Flags of a short cell: what its sender knows of the path. */

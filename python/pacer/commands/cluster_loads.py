@@ -106,7 +106,9 @@ def _report(site: loads.Site, plan: Plan, made: visits.Visits) -> None:
     for label in plan.used().tolist():
         rounds, members = made.classes[label + FIRST_CLASS], plan.labels == label
         waits, size = sum(each.wait_ns for each in rounds) / 1e9, format_size(sent[members][0])
-        print(f"{label + FIRST_CLASS:5} {members.sum():7,} {len(rounds):6} {waits:6.2f} s {size:>10}")
+        print(
+            f"{label + FIRST_CLASS:5} {members.sum():7,} {len(rounds):6} {waits:6.2f} s {size:>10}"
+        )
     print(
         f"A visit sends {format_size(sent.mean())} on average, which is {ratios.mean():.1f} times"
         " what its page loads."
@@ -140,7 +142,9 @@ def run(args: argparse.Namespace, settings: Settings, old: Plan | None) -> int:
 
     _report(site, plan, made)
     print(anonymity.summary(crowds))
-    print(f"Wrote {len(plan.used()):,} classes to {output}; serve with --visits {output / store.VISITS}.")
+    print(
+        f"Wrote {len(plan.used()):,} classes to {output}; serve with --visits {output / store.VISITS}."
+    )
     for warning in [*site.warnings(), *anonymity.warnings(crowds, settings.min_size)]:
         print(f"pacer: warning: {warning}", file=sys.stderr)
     return EXIT_DONE

@@ -50,7 +50,9 @@ class Site:
 
 
 @contextmanager
-def site(folder: Path, root: Path, classes: Path | None = None, extra: str = "", **path: Any) -> Iterator[Site]:
+def site(
+    folder: Path, root: Path, classes: Path | None = None, extra: str = "", **path: Any
+) -> Iterator[Site]:
     """nginx with HTTP/2. It names the classes that `pacer cluster` wrote, if they are given."""
     with emulated_path(**path) as wire:
         listen = f"listen {wire.server.address}:443 ssl http2; {extra}"
