@@ -95,7 +95,9 @@ class Keyring:
     @property
     def fingerprint(self) -> str | None:
         """The same on borders that can take each other's replies."""
-        return self.ratchet and self.ratchet.derive(LAST, b"fingerprint " + self._terms)[:6].hex()
+        if not self.ratchet:
+            return None
+        return self.ratchet.derive(LAST, b"fingerprint " + self._terms)[:6].hex()
 
     def _clock_offset(self) -> int:
         """The kernel times keys by the monotonic clock. This is kept steady until the time is set,

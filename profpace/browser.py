@@ -11,7 +11,7 @@ from typing import Any
 
 from pacer.base.errors import InputError, PacerError
 
-# Added to each request of a recording, so that what waited for a reply stands apart from what didn't.
+# Added to each request of a recording, so that what waited for a reply stands out.
 LATENCY_MS = 100
 # A page has finished when nothing has moved for this long after its load event.
 QUIET = 0.4

@@ -56,6 +56,7 @@ def test_what_is_written_reads_back(tmp_path):
         max_part=9,
         overflow="reset",
         cell=1200,
+        backend=schedule.Backend(3, 0, 7 * MS, 5, 2 * MS, 0, True),
         classes={2**32 - 1: Class(10**9 + US, 1, 1)},
     )
     for each in (Schedule(), EXPECTED, odd):
@@ -101,6 +102,7 @@ def test_a_bad_schedule_is_not_written(tmp_path):
         ("format = 1", "format = 2", ":1: .* upgrade Pacer"),
         ("format = 1", "cell = 1441", ":1: .* multiple of 4"),
         ("format = 1", 'overflow = "drop"', ':1: .* "continue" or "reset"'),
+        ("[first]", "[backend]\nrounds = 2", ":9: .* no room after delay"),
         (TEXT, "", "holds no schedule"),
         (TEXT, "\0\1\2", "not text"),
     ],
@@ -112,6 +114,17 @@ def test_a_mistake_is_refused_with_its_place_and_cure(run, tmp_path, old, new, m
     line = "serve --listen 127.0.0.1:0 --to 127.0.0.1:9 --key k --schedules site.toml"
     status, said = run(*line.split())
     assert status == 2 and said.startswith("pacer: site.toml") and re.search(message, said), said
+
+
+def test_rounds_need_a_backend_and_constant_cover(run, tmp_path):
+    (tmp_path / "site.toml").write_text(TEXT + "[backend]")
+    make_key(tmp_path / "k")
+    for flags, cure in (
+        ("--schedules site.toml", "run `pacer up`"),
+        ("--cover 1mbit --anchored 9mbit --burst 1s", "drop the burst"),
+    ):
+        status, said = run(*f"serve --listen 127.0.0.1:0 --to 127.0.0.1:9 --key k {flags}".split())
+        assert status == 2 and cure in said, said
 
 
 def test_the_limit_on_classes(monkeypatch):

@@ -1,4 +1,4 @@
-"""Chromium, as the client sets it up, on a network where the site could also be reached directly."""
+"""Real Chromium, as the client opens it: the site goes through the tunnel, and never round it."""
 
 import os
 import subprocess

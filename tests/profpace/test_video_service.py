@@ -63,3 +63,16 @@ def test_segments_arrive_whole_and_indicated(tmp_path, classes, two_tier, link_r
         counters = server.counters()
     assert counters["indicators"] + counters["late_indicators"] >= len(segments)
     assert not counters["unknown_classes"]
+
+
+def test_an_anchored_cache_sends_each_segments_class(tmp_path, classes):
+    segments = video.playlist(classes, "00", "1000k")[:4]
+    site = schedule.load(classes / "site.toml")
+    with video.anchored(tmp_path / "www", classes, segments) as tiers:
+        sizes = video.watch(tiers.port, tiers.web, segments).sizes
+        front, backend = tiers.front.counters(), tiers.backend.counters()
+    assert sizes == [int(row["bytes"]) for row in segments]
+    # A reply whose indicator was late has the default class, and its bytes ride the cover.
+    cells = sorted(site.classes[int(row["class"])].cells for row in segments)
+    assert backend["round_cells"] >= sum(cells[: len(cells) - front["late_indicators"]])
+    assert backend["round_cells"] <= sum(cells) + 10 * front["exchanges"]

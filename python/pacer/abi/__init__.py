@@ -42,6 +42,8 @@ GATE_OPEN = 1
 GATE_COOKIES = 2
 DELAY_US_MAX = 1_000_000
 VISIT_UP_MAX = 65535
+ROUNDS_MAX = 1024
+ROUNDS_BY_CLASS = 1
 RENEW_MS_MAX = 300_000
 ENVELOPE_BYTES = 56
 NAME_NONE = 0
@@ -79,6 +81,7 @@ class Op(IntEnum):
     COUNTERS = 7
     TUNNEL = 8
     LOAD = 12
+    ROUNDS = 13
     GATE = 16
     DIAL = 17
     BIND = 64
@@ -190,6 +193,12 @@ class Classes(Structure):
 
 class LoadLimit(Structure):
     _fields_ = _all(c_uint32, "running interval_ns")
+
+
+class Rounds(Structure):
+    _fields_ = _all(
+        c_uint32, "flags count after_us every_us request_cells delay_us cells spacing_ns"
+    )
 
 
 class Peer(Structure):

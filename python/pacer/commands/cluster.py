@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "source",
         type=Path,
-        help="a folder; a CSV file of name,bytes or of video,rendition,segment,bytes; HAR files; URLs",
+        help="a folder; a CSV of name,bytes or of video,rendition,segment,bytes; HAR files; URLs",
     )
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="the folder to write")
     add("--min-size", type=int, metavar="N", help="the fewest objects (or videos) in a class")

@@ -142,9 +142,7 @@ def run(args: argparse.Namespace, settings: Settings, old: Plan | None) -> int:
 
     _report(site, plan, made)
     print(anonymity.summary(crowds))
-    print(
-        f"Wrote {len(plan.used()):,} classes to {output}; serve with --visits {output / store.VISITS}."
-    )
+    print(f"Wrote {len(plan.used()):,} classes. Serve them with --visits {output / store.VISITS}.")
     for warning in [*site.warnings(), *anonymity.warnings(crowds, settings.min_size)]:
         print(f"pacer: warning: {warning}", file=sys.stderr)
     return EXIT_DONE

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="ADDRESS",
-        help="also take cells by TCP here, as in 0.0.0.0:443, where UDP is blocked. May be repeated",
+        help="take cells by TCP too, as in 0.0.0.0:443, where UDP is blocked. May be repeated",
     )
     parser.add_argument(
         "--to",
@@ -115,6 +115,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="send cover only when there is traffic, in steps of this length",
     )
+    group.add_argument(
+        "--anchored",
+        type=rate,
+        metavar="RATE",
+        help="be a backend: besides the cover, run a front end's rounds at this rate",
+    )
     settings.add_flags(parser, Handshake, "handshake, with --identity")
     settings.add_flags(parser, Admission, "caps, with --identity")
     settings.add_flags(parser, Engine, "engine")
@@ -122,9 +128,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _shape(args: argparse.Namespace) -> shape.Shape:
     if args.cover:
-        return shape.Cover(args.cover, args.cover_up or args.cover, args.burst or 0)
-    if args.cover_up or args.burst:
-        raise InputError("--cover-up and --burst belong with --cover; remove them")
+        up = args.cover_up or args.cover
+        return shape.Cover(args.cover, up, args.burst or 0, args.anchored or 0)
+    if args.cover_up or args.burst or args.anchored:
+        raise InputError("--cover-up, --burst and --anchored belong with --cover; remove them")
     if args.visits:
         return shape.PageLoads(visits.load(args.visits))
     if args.learn:

@@ -8,11 +8,7 @@ from pathlib import Path
 from pacer.attacks import defences, formats, options, tradeoff
 from pacer.attacks.audit import Audit
 from pacer.attacks.defences import modes
-from pacer.attacks.defences.modes import FASTEST_COVER as FASTEST_COVER
 from pacer.attacks.trace import Dataset
-from pacer.attacks.tradeoff import CAVEAT as CAVEAT
-from pacer.attacks.tradeoff import COLUMNS as COLUMNS
-from pacer.attacks.tradeoff import FORMAT as FORMAT
 from pacer.base import textfile, units
 from pacer.base.errors import EXIT_DONE, InputError
 from pacer.config import schedule, shape

@@ -150,7 +150,8 @@ class Config:
         udp = {number for number, service in self.services.items() if service.udp}
         if any(self.services[n].names or self.services[n].proxy_protocol for n in udp):
             raise self.error("a UDP service can have no names and no PROXY header; remove them")
-        for each in (*self.clients, *(self.host.groups if self.host else ())):
+        served: list[Client | Group] = [*self.clients, *(self.host.groups if self.host else ())]
+        for each in served:
             if udp & {*each.services} and not isinstance(self.shapes[each.shape], Cover):
                 raise self.error(
                     f"datagrams are no exchanges, so a UDP service needs cover; give {each.name} "
@@ -158,10 +159,17 @@ class Config:
                 )
 
     def _check_shapes(self) -> None:
+        if not self.servers and any(each.backend for each in self.schedules):
+            raise self.error(
+                "the schedule has [backend], and no backend is called from here; run `pacer up` "
+                "with a [server.NAME] for each, or remove [backend]"
+            )
         for name, each in self.shapes.items():
             if isinstance(each, Cover):
+                if each.anchored and each.burst_ns:
+                    raise self.error("an anchored backend needs constant cover; drop the burst")
                 try:
-                    shape.check_rate(min(each.down, each.up), self.cell)
+                    shape.check_rate(min(each.down, each.up, each.anchored or each.up), self.cell)
                 except ValueError as error:
                     raise self.error(str(error)) from None
             elif isinstance(each, PageLoads):
@@ -266,15 +274,15 @@ def _number(table: Table, key: str | None) -> int:
 
 
 def _shape(table: Table, engine: Engine) -> Shape:
-    table.allow(("schedules", "visits", "learn", "cover", "cover_up", "burst"))
+    table.allow(("schedules", "visits", "learn", "cover", "cover_up", "burst", "anchored"))
     schedules, rate = table.get("schedules", table.file), table.get("cover", parse_rate)
     loads = table.get("visits", table.file)
     if [bool(schedules), bool(loads), bool(rate), table.flag("learn")].count(True) != 1:
         raise table.error(None, "needs exactly one of schedules, visits, cover and learn = true")
     if rate:
         up, burst = table.get("cover_up", parse_rate), table.get("burst", shape.parse_burst)
-        return Cover(rate, up or rate, burst or 0)
-    for key in ("cover_up", "burst"):
+        return Cover(rate, up or rate, burst or 0, table.get("anchored", parse_rate) or 0)
+    for key in ("cover_up", "burst", "anchored"):
         if key in table:
             raise table.error(key, "belongs with cover; remove it")
     if loads:

@@ -83,6 +83,19 @@ class Load:
 
 
 @dataclass(frozen=True)
+class Backend:
+    """The rounds that each exchange sets off on the tunnels to anchored backends."""
+
+    rounds: int = 1
+    after_ns: int = MS  # to the first, from the anchor or, by class, from `decide`
+    every_ns: int = 10 * MS
+    request_cells: int = 2
+    delay_ns: int = 4 * MS  # that a backend has for its reply
+    cells: int = 2
+    by_class: bool = False  # a reply has the cells of the client's class too
+
+
+@dataclass(frozen=True)
 class Schedule:
     grid_ns: int = 10 * MS
     default: Timing = Timing()
@@ -92,6 +105,7 @@ class Schedule:
     overflow: str = "continue"
     cell: int = abi.CELL_STOCK  # the size that the counts of cells assume
     load: Load | None = None  # None: any
+    backend: Backend | None = None
 
     @property
     def opening(self) -> Timing:
@@ -143,7 +157,7 @@ def _read(top: Table) -> Schedule:
     top.check_format(FORMAT)
     if "visits" in top:
         raise top.error("visits", "is for whole page loads; give this file to --visits")
-    top.allow(("format", *_SITE_KEYS, "default", "first", "class", "size", "load"))
+    top.allow(("format", *_SITE_KEYS, "default", "first", "class", "size", "load", "backend"))
     if not any(key in top for key in ("format", "default", "first", "class")):
         raise top.error(None, "holds no schedule; for the stock one, write format = 1")
     usual = top.table("default")
@@ -170,6 +184,7 @@ def _read(top: Table) -> Schedule:
         overflow=home("overflow").choice("overflow", stock.overflow, OVERFLOWS),
         cell=cell,
         load=_load(top.table("load")) if "load" in top else None,
+        backend=_backend(top.table("backend"), cell) if "backend" in top else None,
     )
 
 
@@ -179,6 +194,27 @@ def _load(table: Table) -> Load:
         raise table.error(None, "is empty; set running or interval, or remove it")
     running = table.integer("running", abi.FLOWS_MAX, 1, abi.FLOWS_MAX)
     return Load(running, _time(table, "interval", 0, 0, MAX_SPACING_NS))
+
+
+_BACKEND_TIMES = ("after", "every", "delay")
+
+
+def _backend(table: Table, cell: int) -> Backend:
+    table.allow(("rounds", *_BACKEND_TIMES, "request_cells", "cells", "by_class"))
+    stock = Backend()
+    after, every, delay = (
+        _time(table, key, getattr(stock, f"{key}_ns"), 0, MAX_TIME_NS) for key in _BACKEND_TIMES
+    )
+    rounds = table.integer("rounds", stock.rounds, 1, abi.ROUNDS_MAX)
+    if rounds > 1 and every <= delay:
+        raise table.error(
+            "every",
+            f"is {format_time(every)}, which leaves no room after delay ({format_time(delay)}); "
+            "raise every or lower delay",
+        )
+    asked = table.integer("request_cells", stock.request_cells, 1, max_cells(cell))
+    cells = table.integer("cells", stock.cells, 0, max_cells(cell))
+    return Backend(rounds, after, every, asked, delay, cells, table.flag("by_class"))
 
 
 def _time(table: Table, key: str, stock: int, low: int, high: int) -> int:
@@ -258,6 +294,10 @@ def dumps(schedule: Schedule, comment: str = "", notes: Mapping[int, str] | None
     if load := schedule.load:
         limits = {"running": load.running, "interval": format_time(load.interval_ns)}
         lines += ["", "[load]", *tomlkit.dumps(limits).splitlines()]
+    if backend := schedule.backend:
+        plan = {key: format_time(getattr(backend, f"{key}_ns")) for key in _BACKEND_TIMES}
+        plan |= {key: value for key, value in vars(backend).items() if not key.endswith("_ns")}
+        lines += ["", "[backend]", *tomlkit.dumps(plan).splitlines()]
     if schedule.first:
         lines += ["", "[first]", *changes(schedule.first)]
     for class_id, reply in sorted(schedule.classes.items()):

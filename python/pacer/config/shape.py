@@ -51,6 +51,7 @@ class Cover:
     down: int  # bits a second, from the server
     up: int
     burst_ns: int = 0  # 0: it never stops
+    anchored: int = 0  # bits a second of a front end's rounds, either way; 0: it takes none
 
     def pack(self, cell: int) -> abi.Shape:
         return abi.Shape(
@@ -91,6 +92,23 @@ class PageLoads:
 
 
 Shape = Exchanges | Cover | PageLoads
+
+
+def rounds_of(shape: Shape, cell: int) -> abi.Rounds | None:
+    """What a front end sets off, or a backend takes."""
+    if isinstance(shape, Cover) and shape.anchored:
+        return abi.Rounds(spacing_ns=spacing_of(shape.anchored, cell))
+    if not (isinstance(shape, Exchanges) and (plan := shape.schedule.backend)):
+        return None
+    return abi.Rounds(
+        flags=abi.ROUNDS_BY_CLASS * plan.by_class,
+        count=plan.rounds,
+        after_us=plan.after_ns // US,
+        every_us=plan.every_ns // US,
+        request_cells=plan.request_cells,
+        delay_us=plan.delay_ns // US,
+        cells=plan.cells,
+    )
 
 
 def learning(cell: int) -> Exchanges:

@@ -32,7 +32,7 @@ def pool_for(cells: int, cell: int) -> int:
 def _cover_cells(config: Config, epoch_ns: int) -> tuple[float, float]:
     """Cells an epoch: of the fastest cover, and of all that could run at once."""
     rates = {
-        name: epoch_ns / spacing_of(max(shape.down, shape.up), config.cell)
+        name: epoch_ns / spacing_of(max(shape.down, shape.up) + shape.anchored, config.cell)
         for name, shape in config.shapes.items()
         if isinstance(shape, Cover)
     }
@@ -45,7 +45,9 @@ def _visitor_cells(config: Config, epoch_ns: int, tunnels: int) -> float:
     if not config.host:
         return 0
     shapes = [config.shapes[group.shape] for group in config.host.groups]
-    fastest = max((each.down for each in shapes if isinstance(each, Cover)), default=0)
+    fastest = max(
+        (each.down + each.anchored for each in shapes if isinstance(each, Cover)), default=0
+    )
     total = min(fastest * tunnels, config.host.total_rate or max(10**9, 2 * fastest))
     return epoch_ns / spacing_of(total, config.cell) if total else 0
 

@@ -201,6 +201,8 @@ class Tenant:
         self.control.run_all(abi.Op.CLASSES, bodies)
         if isinstance(each, shape.Exchanges) and (load := each.schedule.load):
             self.control.call(abi.Op.LOAD, abi.LoadLimit(load.running, load.interval_ns))
+        if rounds := shape.rounds_of(each, self.limits.cell):
+            self.control.call(abi.Op.ROUNDS, rounds)
 
     def _open_log(self, config: Config) -> None:
         """A log that was moved away is begun anew, which is how it is rotated."""
