@@ -89,6 +89,17 @@ class Campus(ExitStack):
                 f"link set {device} gso_max_segs 1 up",
             )
 
+    def _one_link(self) -> str:
+        """A host has one link to all borders, and WireGuard answers where it was spoken to."""
+        if self._count == 1:
+            return "wire0"
+        lines = ["link add site up type bridge", "address add fd00:1::2/64 dev site"]
+        for n in range(self._count):
+            lines += [f"address flush dev wire{n}", f"link set wire{n} master site"]
+            lines.append(f"address add 10.1.{n}.2/24 dev site")
+        _script(self.client, *lines)
+        return "site"
+
     def _build(self) -> None:
         self.client, self.server = self._space(False), self._space(False)
         self.borders = [self._space(True) for _ in range(self._count)]
@@ -104,7 +115,7 @@ class Campus(ExitStack):
             )
         _script(
             self.client,
-            f"address add {CLIENTS[1]}/24 dev wire0",
+            f"address add {CLIENTS[1]}/24 dev {self._one_link()}",
             "route add default via 10.1.0.1",
             "route add default via fd00:1::1",
         )
