@@ -22,15 +22,16 @@ UV_linux := $(addprefix unix/,$(UV_UNIX) linux procfs-exepath random-getrandom r
 UV_macos := $(addprefix unix/,$(UV_UNIX) bsd-ifaddrs darwin darwin-proctitle fsevents kqueue \
 	random-getentropy)
 UV_windows := win/*
+TLS_windows := platform
 THEIRS := $(wildcard $(UV)/src/*.c $(UV_$(OS):%=$(UV)/src/%.c)) \
 	$(patsubst %,$(TLS)/library/%.c,aes aesce aesni block_cipher constant_time gcm md \
-		platform_util sha256) $(EVEREST)/library/Hacl_Curve25519_joined.c
+		platform_util sha256 $(TLS_$(OS))) $(EVEREST)/library/Hacl_Curve25519_joined.c
 OURS := $(wildcard client/*.c hypace/core/*.c hypace/core/*/*.c hypace/host/*.c) bridge/frames.c \
 	gpace/core/flow.c gpace/core/pump.c $(addprefix handshake/,desk.c greeting.c noise.c)
 
 DEFINES_linux := -D_GNU_SOURCE
 DEFINES_macos := -D_DARWIN_UNLIMITED_SELECT=1 -D_DARWIN_USE_64_BIT_INODE=1
-DEFINES_windows := -DWIN32_LEAN_AND_MEAN -D_WIN32_WINNT=0x0A00
+DEFINES_windows := -DWIN32_LEAN_AND_MEAN -D_WIN32_WINNT=0x0a00 -DMBEDTLS_PLATFORM_C
 LIBS_windows := $(addprefix -l,advapi32 dbghelp iphlpapi ole32 psapi shell32 user32 userenv winmm ws2_32)
 SUFFIX_windows := .exe
 VERSION := $(shell sed -n "s/^  version: '\(.*\)',/\1/p" meson.build)

@@ -31,10 +31,10 @@ static inline uint64_t hp_max(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
-/* The number nearest to `near` whose low bits are `low`. Below zero it wraps to a huge one. */
-static inline uint64_t hp_expand(uint32_t low, uint64_t near)
+/* The nearest number whose low bits are `low`. Below zero it wraps to a huge one. */
+static inline uint64_t hp_expand(uint32_t low, uint64_t close_to)
 {
-	return near + (int32_t)(low - (uint32_t)near);
+	return close_to + (int32_t)(low - (uint32_t)close_to);
 }
 
 static inline void hp_wipe(void *secret, size_t length)

@@ -358,4 +358,4 @@ def test_nothing_has_raised(shaped, unshaped):
 def test_demo():
     shown = subprocess.run([*PACER, "demo", "relay"], capture_output=True, text=True, check=True)
     assert len(re.findall(r"circuit from", shown.stdout)) == 3
-    assert "both ursula and the site: none" in shown.stdout
+    assert "both alice and the site: none" in shown.stdout
