@@ -111,6 +111,7 @@ static void accept_one(void)
 	int tcp = accept4(ours.fd, &name.any, &(socklen_t){ sizeof(name) }, SOCK_NONBLOCK);
 	struct pacer_address source;
 	uint32_t network = 0;
+	bool local;
 
 	if (tcp < 0)
 		return;
@@ -128,8 +129,9 @@ static void accept_one(void)
 		report.connections_refused++;
 		return;
 	}
-	keep(pair_open(setup.kind, tcp,
-		       call_target(SOCK_DGRAM, is_loopback(&setup.target) ? &source : NULL), NULL),
+	/* The engine is on this machine, so a loopback address reaches it at any of its own. */
+	local = setup.kind == FRAMES_CELLS ? gp_is_ipv4(&setup.target) : is_loopback(&setup.target);
+	keep(pair_open(setup.kind, tcp, call_target(SOCK_DGRAM, local ? &source : NULL), NULL),
 	     network);
 }
 

@@ -7,6 +7,9 @@
 #define CLIENT_SYSTEM_H
 
 #include <uv.h>
+#ifndef _WIN32
+#include <sys/select.h>
+#endif
 
 #include "gpace/core/gpace.h"
 

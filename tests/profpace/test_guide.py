@@ -34,8 +34,8 @@ def guide(*marks):
 
 
 def after_key(words):
-    """The flags of `pacer serve` that are not addresses and keys, which Tunnel supplies."""
-    return words[words.index("--key") + 2 :]
+    """The flags that are not addresses and keys, which Tunnel supplies."""
+    return words[words.index("--allow" if "--allow" in words else "--identity") + 2 :]
 
 
 def closed(tunnel):
