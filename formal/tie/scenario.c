@@ -94,9 +94,11 @@ static void draw_visits(struct draft *draft)
 
 	config->shape.mode = PACER_MODE_VISITS;
 	config->shape.flags = 0;
+	/* A turn counts from a cell's arrival, which the record of a stalled end gives too late. */
+	draft->scenario->stall_until = draft->scenario->stall_from;
 	config->shape.burst_us = between(draft, 0, 30) * 1000;
 	config->peer.keepalive_ms = epochs(draft, 8, 40) / SIM_MS;
-	for (id = one_in(draft, 8); id <= SCENARIO_CLASSES; id++) {
+	for (id = 0; id <= SCENARIO_CLASSES; id++) {
 		for (rounds = between(draft, 1, 3); rounds; rounds--) {
 			part->id = id;
 			part->delay_us = config->shape.usual.decide_us + 1;

@@ -147,10 +147,10 @@ struct pacer_class {
 };
 
 /*
- * Under visits, a class is a run of entries with one id, and class 0 opens each visit. The entries
- * are parts: the server's and the client's in turn, so that each pair is a round. A delay counts
- * from the arrival of the part before. The client's is whole milliseconds, and its spacing is
- * `usual`'s.
+ * Under visits, a class is a run of entries with one id, and class 0 must open each visit. The
+ * entries are parts: the server's and the client's in turn, so that each pair is a round. A delay
+ * counts from the arrival of the part before. The client's is whole milliseconds, and its spacing
+ * is `usual`'s.
  *
  * Of the shape, `usual` gives `decide`, the request that begins a visit, and the least that a round
  * which is added to a class carries. In such a round max_part is the most, and the client waits for

@@ -72,18 +72,9 @@ def qemu_arguments(
         f"spec-ctrl=no,eager-fpu xpti=no pv-l1tf=no bootscrub=no no-real-mode {options}"
     )
     return [
-        *(
-            "-smp",
-            str(cpus),
-            "-m",
-            "3072",
-            "-kernel",
-            str(xen),
-            "-append",
-            options,
-            "-initrd",
-            modules,
-        ),
+        *("-smp", str(cpus), "-kernel", str(xen), "-append", options, "-initrd", modules),
+        # No RAM or PCI window above 4 GiB, where QEMU can't put a virtual function's registers.
+        *("-m", "2800", "-global", "q35-pcihost.pci-hole64-size=0"),
         *(word for device in devices for word in ("-device", device)),
     ]
 

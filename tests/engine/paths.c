@@ -165,7 +165,7 @@ TEST(cover_yields_to_congestion_and_comes_back)
 		share = share_of(sim, 10, 5);
 		CHECK(share >= 85);
 		CHECK(link.dropped < link.passed / 15);
-		CHECK(link.waited / link.passed < 60 * MS);
+		CHECK(link.waited < 60 * MS * link.passed);
 		link.cell_ns = CELL_NS(100);
 		sim_run(sim, sim->now + 3 * SECOND);
 		CHECK(share_of(sim, 40, 2) >= 99);

@@ -249,7 +249,15 @@ static enum pacer_result stage_rounds(struct hp_schedule *staged, const struct p
 static enum pacer_result commit(struct hp_shaper *shaper)
 {
 	struct hp_tunnel *tunnel, *end = shaper->tunnels + shaper->env.limits.tunnels;
+	uint32_t i;
 
+	for (i = 0; i < shaper->staged->shape_count; i++) {
+		const struct hp_shape *shape = &shaper->staged->shapes[i];
+
+		if (shape->terms.mode == PACER_MODE_VISITS &&
+		    !hp_schedule_find(shaper->staged, shape, 0))
+			return PACER_BAD_VALUE;
+	}
 	for (tunnel = shaper->tunnels; tunnel < end; tunnel++) {
 		if (hp_is_server(tunnel) && tunnel->peer.shape >= shaper->staged->shape_count)
 			return PACER_BAD_VALUE;
