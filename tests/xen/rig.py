@@ -193,12 +193,13 @@ class Site(ExitStack):
 
     address, anywhere = GUEST_ADDRESS, "0.0.0.0"
     prefix = ()  # of the clients' commands
+    keys = "--key /client.key"  # the server's
 
     def __init__(self, host, guest, name, port, key):
         super().__init__()
         self.host, self.guest, self.name, self.port, self.key = host, guest, name, port, key
         self.serve = (
-            f"pacer serve --listen {self.anywhere}:{port} --to 127.0.0.1:80 --key /client.key "
+            f"pacer serve --listen {self.anywhere}:{port} --to 127.0.0.1:80 {self.keys} "
             "--schedules /site.toml"
         )
         self.prepare_guest()
@@ -217,10 +218,13 @@ class Site(ExitStack):
         self.relay = self.enter_context(FaultyRelay(self.host.udp[self.port]))
         return self.relay.port
 
+    def calling(self):
+        return self.key
+
     def open(self):
         self.start_server()
         flags = self.peer(), "--keepalive", "20s"
-        client = connect(self.key.parent, self.key, *flags, prefix=self.prefix)
+        client = connect(self.key.parent, self.calling(), *flags, prefix=self.prefix)
         self.client = self.enter_context(client)
         self.client.wait_until_up()
         self.url = f"http://127.0.0.1:{self.client.port}"

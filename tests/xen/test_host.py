@@ -47,7 +47,7 @@ def key(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def host(key):
-    guests = {series: tenant_image(series, key) for series in ("6.1", "6.12")}
+    guests = {"6.1": tenant_image("6.1", key)}
     guests["6.1"].add_file(BUILD / "xen/rogue/frames.ko", "/frames.ko")
     guests["6.1"].add_file(Path(__file__).parent / "rogue/rogue.py", "/rogue.py")
     ports, devices = [WEB_PORT, OTHER_PORT], ["intel-iommu,intremap=on", E1000E]
@@ -58,7 +58,7 @@ def host(key):
 
 @pytest.fixture(scope="module")
 def web(host, key):
-    guest = host.start_guest("web", "6.12")
+    guest = host.start_guest("web", "6.1", "pvh")
     host.run(f"hypacectl allow web --ports {WEB_PORT} --cells 16")
     guest.wait_for_boot()
     with Site(host, guest, "web", WEB_PORT, key) as site:

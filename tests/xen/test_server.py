@@ -1,7 +1,8 @@
 """One boot of a host as a provider has it, with the IOMMU on and two reserved cores.
 
-Core 0 has a whole igb, on a VLAN and with only IPv6, and serves the PV guest `six`. Core 1 has a
-virtual function of dom0's own port, and serves the PVH guest `four`.
+Core 0 has a whole igb, on a VLAN and with only IPv6, and serves the guest `six`. Core 1 has a
+virtual function of dom0's own port, and serves `four`, which has an identity. Both are PV, since a
+PVH guest halts early in its boot on the QEMU that has an igb.
 """
 
 import re
@@ -93,6 +94,16 @@ class SwitchedSite(Site):
             yield
             assert b"reset by peer" in fetched.result().stderr
 
+    @contextmanager
+    def fetching(self):
+        """The block runs in the midst of a reply, which must still arrive whole."""
+        seen = len(self.frames())
+        with ThreadPoolExecutor() as pool:
+            fetched = pool.submit(self.fetch, PAGES[LARGE][1])
+            until(lambda: len(self.frames()) > seen + 20, "the reply begins")
+            yield
+            fetched.result()
+
     def serves_again(self):
         self.start_server()
         self.client.wait_until_up()
@@ -117,6 +128,10 @@ class Six(SwitchedSite):
 class Four(SwitchedSite):
     address, family = FOUR, socket.AF_INET
     core, nic = 1, "00:16.2"
+    keys = "--identity /server.key --allow /alice.pub --answer-delay 1s"
+
+    def calling(self):
+        return self.identities
 
 
 @pytest.fixture(scope="module")
@@ -133,11 +148,18 @@ def switch():
 
 
 @pytest.fixture(scope="module")
-def host(key, switch):
+def identities(key):
+    return tunnel.Identities(key.parent)
+
+
+@pytest.fixture(scope="module")
+def host(key, identities, switch):
     dom0 = Image(Kernel("6.1"))
     dom0.load_modules("igb", "xen-pciback")
     dom0.add_programs("ip")
-    guests = {"6.1": tenant_image("6.1", key)}
+    guests = {"6.12": tenant_image("6.12", key)}
+    guests["6.12"].add_file(identities.server, "/server.key")
+    guests["6.12"].add_file(identities.clients / "alice.pub", "/alice.pub")
     more = {"devices": DEVICES, "cpus": 3, "switch": switch}
     with boot_host(key.parent, guests, OPTIONS, dom0, **more) as machine:
         machine.run(f"ip address add {DOM0}/24 dev eth0 && ip link set eth0 up")
@@ -148,25 +170,26 @@ def host(key, switch):
 
 
 @contextmanager
-def open_site(kind, name, guest_type, host, switch, key):
+def open_site(kind, name, host, switch, key, identities=None):
     """All have the same port, and get it from their configurations."""
     line = f'hypace = "--ports {PORT} --cells 16 --core {kind.core}"'
-    guest = host.start_guest(name, "6.1", guest_type, line)
+    guest = host.start_guest(name, "6.12", more=line)
     guest.wait_for_boot()
     with kind(switch, host, guest, name, PORT, key) as site:
+        site.identities = identities
         site.open()
         yield site
 
 
 @pytest.fixture(scope="module")
 def six(host, switch, key):
-    with open_site(Six, "six", "pv", host, switch, key) as site:
+    with open_site(Six, "six", host, switch, key) as site:
         yield site
 
 
 @pytest.fixture(scope="module")
-def four(host, switch, key):
-    with open_site(Four, "four", "pvh", host, switch, key) as site:
+def four(host, switch, key, identities):
+    with open_site(Four, "four", host, switch, key, identities) as site:
         yield site
 
 
@@ -199,7 +222,7 @@ def test_linux_finds_both_by_neighbour_discovery(host, switch):
 def test_a_wrong_reservation_is_reported(host):
     host.write(
         "/etc/xen/wrong.cfg",
-        'name="wrong"\nmemory=128\nkernel="/guests/6.1.kernel"\nhypace="--ports 1 --core 2"\n',
+        'name="wrong"\nmemory=128\nkernel="/guests/6.12.kernel"\nhypace="--ports 1 --core 2"\n',
     )
     host.run("xl create -q -p -e /etc/xen/wrong.cfg")
     log = host.wait_until("grep -B 1 'wrong.cfg: .* was not allowed' /run/watch.log")
@@ -218,21 +241,15 @@ def test_pages_have_one_shape_while_dom0_uses_its_port(host, switch, site):
 
 
 def test_a_page_outlasts_a_link_that_goes_down_and_up(host, site):
-    sent = site.counters()["cells_sent"]
-    with ThreadPoolExecutor() as pool:
-        fetched = pool.submit(site.fetch, PAGES[LARGE][1])
-        until(lambda: site.counters()["cells_sent"] > sent, "the exchange begins")
+    with site.fetching():
         with site.raising("link_losses"):
             host.tell_qemu(f"set_link port{site.core} off")
         host.tell_qemu(f"set_link port{site.core} on")
-        fetched.result()
 
 
 def test_a_page_outlasts_a_hung_nic(host, site):
-    await_core(host, site.core, lambda core: core["link_up"], "the link is up")
-    with site.raising("transmit_hangs"):
+    with site.fetching(), site.raising("transmit_hangs"):
         stop_dma(host, site.nic)
-        site.fetch(PAGES[SMALL][1])
 
 
 @pytest.mark.parametrize(

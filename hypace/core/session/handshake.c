@@ -117,7 +117,10 @@ static void write_greeting(const struct hp_env *env, const struct hp_handshake *
 			   const uint8_t *answer, uint8_t *packet)
 {
 	hp_zero(packet, env->limits.cell);
-	hp_copy(packet, answer ?: handshake->transcript, HP_GREETING_BYTES);
+	if (answer)
+		hp_copy(packet, answer, HP_GREETING_BYTES);
+	else
+		hp_copy(packet, handshake->transcript, HP_GREETING_BYTES);
 	sign(env, handshake, handshake->transcript, answer, env->limits.cell, packet + MAC);
 }
 
