@@ -1,7 +1,7 @@
 """Turns event logs into samples: what each exchange needed, and when."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,8 @@ class Exchanges:
     request_bytes: Ints
     reply_bytes: Ints
     indicated: Ints  # or NEVER
-    anchor: Ints  # from the start of the first log, with long pauses between runs
+    # From the start of the first log, with long pauses between runs.
+    anchor: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 @dataclass(frozen=True)

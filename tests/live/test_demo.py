@@ -32,6 +32,9 @@ def test_a_site_of_ones_own(tmp_path):
     assert "a b/é?#.html" in done.stdout and "\x1b" not in done.stdout
 
 
+SMALL_NEEDS = "charset-normalizer", "tomlkit"
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_pacer(tmp_path, source):
@@ -51,5 +54,5 @@ def test_an_installed_pacer(tmp_path, source):
     else:
         run(*pip, "wheel", "--no-deps", CHECKOUT)
         # With no NumPy, as in a small VM.
-        run(*pip, "install", "--no-deps", *tmp_path.glob("*.whl"))
+        run(*pip, "install", "--no-deps", *tmp_path.glob("*.whl"), *SMALL_NEEDS)
     assert_ran(run("venv/bin/pacer", "demo", check=False), 4)

@@ -14,13 +14,8 @@ from ..base.units import format_size
 from ..demo import chart, measure, site
 from ..demo.measure import Result, Visit
 
-# The other demos. Each is a module demo/NAME.py, whose run() returns the exit status.
-PARTS: list[str] = [
-    "pseudonyms",
-    "keys",
-    "border",
-    "relay",
-]
+# The other demos, and their modules in demo/. Each has a run() that returns the exit status.
+PARTS = {"pseudonyms": "pseudonyms", "keys": "keys", "border": "border", "relay": "circuit"}
 FILES = 4
 LARGEST = 1 << 20
 NEXT = """\
@@ -111,7 +106,7 @@ def _conclude(result: Result) -> int:
 
 def run(args: argparse.Namespace) -> int:
     if args.part in PARTS:
-        return int(importlib.import_module(f"..demo.{args.part}", __package__).run())
+        return int(importlib.import_module(f"..demo.{PARTS[args.part]}", __package__).run())
     folder = args.site or Path(sysconfig.get_path("stdlib"))
     files = site.choose(folder, "**/*" if args.site else "*.py", FILES, LARGEST)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

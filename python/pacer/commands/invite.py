@@ -16,6 +16,9 @@ from ..config.schedule import parse_cell
 from ..config.settings import Handshake
 from ..runtime.users import STOCK_CONFIG
 
+# Names of version 0.1.0.
+STOCK_PORT, LOCAL_PORT, PROXY = invitations.STOCK_PORT, invitations.LOCAL_PORT, invitations.PROXY
+
 
 def _parse_peer(text: str) -> tuple[str, int]:
     """It is the client that resolves it. Port 0 stands for the server's."""

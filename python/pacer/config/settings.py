@@ -91,11 +91,6 @@ class Engine:
     priority: int | None = _setting(
         whole(0, 99), "N", "real-time priority, under a watchdog (default: none)"
     )
-    answer_delay: int | None = _setting(
-        time_within(5 * MS, abi.DELAY_US_MAX * US),
-        "TIME",
-        "that each step of an identity's handshake takes (default: 100ms, or 30 epochs)",
-    )
     export_keys: Path | None = _setting(
         Path, "FILE", "for debugging: write the keys that tshark needs to decrypt cells"
     )
@@ -104,6 +99,11 @@ class Engine:
     )
     secret_metrics: Address | None = _setting(
         parse_local, "ADDRESS", "serve all counters; keep it from the provider and the network"
+    )
+    answer_delay: int | None = _setting(
+        time_within(5 * MS, abi.DELAY_US_MAX * US),
+        "TIME",
+        "that each step of an identity's handshake takes (default: 100ms, or 30 epochs)",
     )
 
 
