@@ -308,5 +308,7 @@ def test_a_guest_that_is_destroyed_resets_its_flows_and_no_others(host, six, fou
 
 
 def test_the_virtual_function_cannot_be_given_to_a_guest(host):
-    assert host.attempt("xl pci-assignable-add 00:16.0").status == 0
+    for function in ("00:16.0", Four.nic):
+        host.run(f"echo pciback >/sys/bus/pci/devices/0000:{function}/driver_override")
+    host.run("xl pci-assignable-add 00:16.0")
     assert "failed to quarantine" in host.attempt(f"xl pci-assignable-add {Four.nic}").output

@@ -134,7 +134,7 @@ def parse_name(text: str) -> str:
             host = host.removesuffix(".").encode("idna").decode().lower()
         except UnicodeError:
             host = ""
-        if not re.fullmatch(r"[a-z0-9_.-]{1,253}", host):
+        if not re.fullmatch(r"[a-z0-9_.-]{0,252}[a-z0-9_-]", host):
             raise ValueError(f"{text!r} is not a host name; write as www.example.org:443") from None
     return join(host, port)
 
