@@ -1,6 +1,6 @@
 # Every target installs what it needs on a fresh Debian 12. Each area of the project keeps
-# its targets in scripts/make/, and adds them to CHECKS (quick), LIVE_TESTS (which keep real time)
-# or BATCH_TESTS (which only compute).
+# its targets in scripts/make/, and adds them to CHECKS (quick), LIVE_TESTS (which keep real time),
+# VM_TESTS (which boot QEMU) or BATCH_TESTS (which only compute).
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -21,6 +21,7 @@ PARTS := $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 
 CHECKS :=
 LIVE_TESTS :=
+VM_TESTS :=
 BATCH_TESTS :=
 include $(sort $(wildcard scripts/make/*.mk))
 
@@ -49,13 +50,15 @@ build: $(VENV)/ready build/meson/build.ninja
 
 check: $(CHECKS)
 
-# Live tests mostly wait, so the others run beside them on the CPU time that is left. What both
-# need is made first.
+# Live tests and VMs mostly wait, so they run side by side, and the others on the CPU time that is
+# left. What several need is made first.
 test: check tensorflow nginx-module apache-module
-	@nice -n 19 $(MAKE) -s -k xen $(BATCH_TESTS) > build/batch.log 2>&1 & \
+	@nice -n 19 $(MAKE) -s -k $(BATCH_TESTS) > build/batch.log 2>&1 & batch=$$!; \
+	$(MAKE) -s -k $(VM_TESTS) > build/vm.log 2>&1 & vm=$$!; \
 	$(MAKE) -s -k $(LIVE_TESTS) || failed=1; \
-	wait $$! || failed=1; \
-	cat build/batch.log; exit $${failed-0}
+	wait $$vm || failed=1; \
+	wait $$batch || failed=1; \
+	cat build/vm.log build/batch.log; exit $${failed-0}
 
 clean:
 	rm -rf build dist $(addprefix python/pacer/,_native include schedules $(PARTS))

@@ -50,5 +50,6 @@ test-kernel: build vm-tools modules nginx-module
 	@$(APT) curl dkms nginx openssl procps python3.11-doc sparse
 	printf '%s\n' $(KERNEL_SERIES) | xargs -P2 -I{} env KERNEL_SERIES={} $(PYTEST) tests/kernel
 
-LIVE_TESTS += test-gpace test-kernel
+LIVE_TESTS += test-gpace
+VM_TESTS += test-kernel
 BATCH_TESTS += module-$(NEWEST_SERIES)

@@ -44,5 +44,5 @@ test-xen: xen xen-guests $(XEN_OUT)/rogue/frames.ko
 demo-xen: xen xen-guests
 	PYTHONPATH=tests:scripts python -m xen.demo
 
-LIVE_TESTS += test-xen
+VM_TESTS += test-xen
 CHECKS += check-xen

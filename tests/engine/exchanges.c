@@ -156,6 +156,7 @@ TEST(a_late_reply_shows_only_that_it_was_late)
 		{ 0, 16 }, { 0, 45 }, { 0, 80 }, { 0, 2500 },
 	};
 	static const uint64_t sizes[] = { 4 * PAYLOAD, 30 * PAYLOAD, 72 * PAYLOAD };
+	unsigned int miscounted = 0;
 
 	for (current_seed = 0; current_seed < sizeof(delays) / sizeof(*delays); current_seed++) {
 		const uint64_t *delay = delays[current_seed];
@@ -166,12 +167,13 @@ TEST(a_late_reply_shows_only_that_it_was_late)
 
 			if (!same_trace(tiny, sim))
 				fail(__FILE__, __LINE__, "LEAK: a late reply shows its size");
-			EQUAL(SECRET(sim, SIM_SERVER, overflows), 0);
-			EQUAL(SECRET(sim, SIM_SERVER, late_writes), 1);
+			miscounted += SECRET(sim, SIM_SERVER, overflows) != 0 ||
+				      SECRET(sim, SIM_SERVER, late_writes) != 1;
 			sim_destroy(sim);
 		}
 		sim_destroy(tiny);
 	}
+	EQUAL(miscounted, 0);
 }
 
 TEST(a_late_close_comes_within_a_second)
