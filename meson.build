@@ -1,7 +1,7 @@
 project(
   'pacer',
   'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'MIT OR GPL-2.0-only',
   meson_version: '>=1.0',
   default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'],

@@ -1,9 +1,9 @@
 """Puts whole page loads into classes, and gives each class its rounds.
 
 A load has levels. The page is level 0, and a request is one level above the highest reply that had
-begun when it was sent. A class gives each level a round, with the cells of its largest member and
-the wait that most members needed. A browser may miss such a round, so spare passes follow, which
-repeat the rounds after waits that are ample for all.
+begun when it was sent. A class gives each level a round, with the cells and the wait that most
+members needed. A browser may miss such a round, so spare passes follow, which repeat the rounds
+with cells and waits that are ample for all.
 """
 
 from collections.abc import Iterable, Iterator
@@ -30,7 +30,7 @@ SHARE, FRAMING = 1.01, 100
 HELLO, CERTIFICATES = 2200, 6000
 # The clustering takes a round trip to be worth this many cells.
 ROUND_CELLS = 8
-USUAL = 0.9  # the share of a class's members that the first pass waits for
+USUAL = 0.9  # the share of a class's members that the first pass is fitted to
 LEAST_WAIT_MS, LEAST_SPARE_WAIT_MS = 15, 100
 # A click must wait for the round that is running, so longer waits are split into several.
 LONGEST_WAIT_MS = 250
@@ -151,13 +151,14 @@ def _rounds(down: Floats, up: Floats, think: Floats, spares: int) -> Iterable[Ro
     most_down, most_up = down.max(axis=0), up.max(axis=0)
     usual = [np.quantile(think[present[:, n], n], USUAL) for n in range(depth)]
     ample = [max(2 * usual[n], think[:, n].max(), LEAST_SPARE_WAIT_MS) for n in range(depth)]
+    first = np.quantile(down, USUAL, axis=0, method="higher") if spares else most_down
     # The wait before a level, its request, and its reply.
-    steps = [(max(usual[n], LEAST_WAIT_MS), most_up[n], most_down[n]) for n in range(1, depth)]
+    steps = [(max(usual[n], LEAST_WAIT_MS), most_up[n], first[n]) for n in range(1, depth)]
     again = [(ample[n], most_up[n], most_down[n]) for n in range(1, depth)]
-    # The page itself may be late, and then takes the place of what follows it.
-    if (short := most_down[0] - most_down[1:].sum()) > 0:
+    # The page itself may be late or large, and then takes the place of what follows it.
+    if (short := most_down[0] - first[1:].sum()) > 0:
         again.insert(0, (LEAST_SPARE_WAIT_MS, 0, short))
-    reply = most_down[0] + 1
+    reply = first[0] + 1
     for wait_ms, request, next_reply in [*steps, *again * spares, (LEAST_SPARE_WAIT_MS, 0, 0)]:
         yield from _round(reply, wait_ms, request)
         reply = next_reply

@@ -1,3 +1,3 @@
 """What all of Pacer stands on: errors, units, addresses, logging and text files."""
 
-__version__ = "0.1.0"  # as in meson.build
+__version__ = "0.2.0"  # as in meson.build
