@@ -25,7 +25,7 @@ from pacer.config.schedule import Load, Schedule
 from pacer.lab.instance import PACER, Instance
 
 from . import fit, samples, size_classes
-from .crowd import Connect, Crowd, Outcome
+from .crowd import FLAT_OUT, Connect, Crowd, Outcome
 
 THINK_NS = 100 * MS
 SURVEYED = 60  # URLs whose class is noted, for the audit to choose from
@@ -152,14 +152,26 @@ def survey(site: Site) -> Survey:
     return Survey(samples.read([tunnels.log], THINK_NS), each, asked)
 
 
+def _draft(found: Survey, base: Schedule, goal: fit.Goal) -> Schedule:
+    """It has the right sizes, and replies early, so that it holds no server back."""
+    seen = size_classes.rounded(found.samples, base)
+    return fit.fit(seen, np.ones_like(seen.exchanges.first), base, replace(goal, miss_rate=0.4))
+
+
+def peak(site: Site, found: Survey, base: Schedule, goal: fit.Goal, seconds: float) -> float:
+    """The most requests a second through a tunnel, whose own work takes from the server's CPU."""
+    draft = replace(_draft(found, base, goal), load=None)
+    with Tunnels(site, draft) as tunnels, tunnels.crowd() as crowd:
+        return crowd.run(site.urls, FLAT_OUT, seconds).served
+
+
 def learn(
     site: Site, found: Survey, base: Schedule, goal: fit.Goal, rate: float, seconds: float
 ) -> tuple[Schedule, fit.Prediction | None]:
     """Fit to the server as it is when it is given `rate` requests a second, evenly spaced."""
     interval = round(SECOND / rate / found.exchanges_per_request / US) * US
     pace = Load(abi.FLOWS_MAX, min(interval, schedule.MAX_SPACING_NS))
-    seen = size_classes.rounded(found.samples, base)
-    draft = fit.fit(seen, np.ones_like(seen.exchanges.first), base, replace(goal, miss_rate=0.4))
+    draft = _draft(found, base, goal)
     with Tunnels(site, replace(draft, load=pace)) as tunnels, tunnels.client(0) as (_, port):
         with site.crowd(port) as crowd:
             crowd.run(site.urls, OVERLOAD * rate, max(seconds, LEARN_SAMPLES * goal.enough / rate))

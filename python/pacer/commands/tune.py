@@ -20,7 +20,7 @@ from ..base.units import MS, SECOND, format_time
 from ..config import schedule
 from ..config.schedule import Schedule
 from ..profpace import fit, size_classes, tuning, visits
-from ..profpace.crowd import FLAT_OUT, Outcome
+from ..profpace.crowd import Outcome
 from ..profpace.report import percent
 from .profile import parse_share
 
@@ -129,7 +129,7 @@ def _table(plain: list[Outcome], steps: list[tuning.Step]) -> str:
 
 
 def _describe(site: Schedule, result: dict[str, Any], table: str, output: Path) -> None:
-    print(f"Unshaped, the server peaks at {result['peak']:,.1f} requests a second.")
+    print(f"Behind a tunnel, the server peaks at {result['peak']:,.1f} requests a second.")
     print(
         f"The schedule admits {site.load}, and replies after {format_time(site.default.delay_ns)}."
     )
@@ -166,9 +166,7 @@ def run(args: argparse.Namespace) -> int:
             _say("warning: no reply had an indicator, so each is padded to the largest")
         elif 0 < len(sizes) < (args.min_size or size_classes.STOCK_MIN_SIZE):
             _say(f"warning: the replies have only {len(sizes)} sizes to hide among; list more URLs")
-        with site.crowd() as crowd:
-            crowd.open_all(site.urls[0])
-            peak = crowd.run(site.urls, FLAT_OUT, args.seconds).served
+        peak = tuning.peak(site, found, base, goal, args.seconds)
         _say(f"learning at {args.utilisation * peak:,.1f} requests a second")
         fitted, prediction = tuning.learn(
             site, found, base, goal, args.utilisation * peak, args.seconds
