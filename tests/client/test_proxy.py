@@ -133,3 +133,21 @@ def test_it_will_not_go_unshaped(tmp_path, echo):
         with pytest.raises(PacerError, match="learn mode, which hides nothing"):
             reader.connect("echo.test:7")
         assert server.counters()["connections_made"] == 0
+
+
+def test_it_makes_visits_and_rests_after_them(tmp_path, echo):
+    (tmp_path / "visits.toml").write_text("[visits]")
+    body = f"""
+        [shape.pages]
+        visits = "visits.toml"
+        [service.0]
+        to = "127.0.0.1:{echo}"
+        names = ["echo.test:7"]
+    """
+    config = client.write_server(tmp_path, body)
+    words = ["run", client.invite(config, "alice"), "--idle", "2s"]
+    with tunnel.up(config) as server, Client(tmp_path / "kept", *words) as reader:
+        with reader.connect("echo.test:7") as connection:
+            assert echoed(connection, page := random.Random(0).randbytes(50_000)) == page
+        assert server.counters()["visits"]
+        assert reader.wait_for("idle")["departures"]["added_rounds"]
