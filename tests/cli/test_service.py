@@ -61,7 +61,6 @@ def test_no_reload_ends_it(run, registry):
 
 
 def test_a_missing_extra_is_named(run, monkeypatch):
-    monkeypatch.setattr("pacer.commands.demo.PARTS", ["keys"])
     monkeypatch.setitem(sys.modules, "pacer.demo.keys", None)
     status, said = run("demo", "keys")
     assert status == 1 and "pip install 'pacer-shaper[keys]'" in said
