@@ -35,14 +35,20 @@ Proof.
   - rewrite (proj1 IH). now apply Steps.
 Qed.
 
+Lemma answers_keep_places c L t l f t' : places (after_answer c L t l f t') = places l.
+Proof.
+  unfold after_answer. destruct (next _) as [[[] ? ? ? [[]|]]|]; try easy. now destruct (_ && _).
+Qed.
+
 Lemma line_stays_within c L t l e t' :
   allowed L t l e = true -> N.of_nat (length (places l)) <= most L ->
   N.of_nat (length (places (line_after c L t l e t'))) <= most L.
 Proof.
-  intros Allowed Within. destruct e as [| | | | | |[]| | | | | | |[]]; try exact Within;
-    unfold allowed, line_after in *.
+  intros Allowed Within. destruct e as [| | | | | |[]| |[]| | | |[]|[]]; try exact Within;
+    unfold allowed, line_after in *; try now rewrite answers_keep_places.
   - now destruct (_ && _).
-  - destruct (timer _); try easy. destruct (timer _); try easy. cbn. now rewrite map_length.
+  - destruct (timer _); try now rewrite answers_keep_places.
+    destruct (timer _); try now rewrite answers_keep_places. cbn. now rewrite map_length.
   - destruct (is_whole t f); [|exact Within]. unfold has_turn, running_at in Allowed.
     destruct (waiting l); [discriminate|]. cbn [places length negb orb] in *. lia.
 Qed.

@@ -92,7 +92,8 @@ let shape epoch grid payload classes =
       let classes = Hashtbl.find_opt classes in
       Of_exchanges
         ( { epoch; grid; payload; max_part; first; usual; classes; idle_step = 1_000_000_000 },
-          { most = (if most = 0 then never else most); interval } )
+          if most = 0 then { most = never; interval; respite = 0 }
+          else { most; interval; respite = usual.default.delay } )
   | other -> unexpected other
 
 let add e = function

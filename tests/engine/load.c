@@ -90,6 +90,30 @@ TEST(the_line_shows_neither_how_long_a_reply_took_nor_its_size)
 	}
 }
 
+TEST(a_late_reply_stops_the_line_once)
+{
+	const struct sim_step *stream = STEPS(READ(100), WAIT(20 * MS), WRITE(1), WAIT(50 * MS),
+					      WRITE(1), WAIT(50 * MS), WRITE(1), READ_ALL, CLOSE);
+	struct sim_config config = limited(100, 5 * MS);
+	struct sim *sim;
+	int stops = 0;
+
+	config.limits[SIM_CLIENT].flows = config.limits[SIM_SERVER].flows = 60;
+	sim = start(&config);
+	for (int i = 0; i < 60; i++)
+		sim_connect(sim, SETTLED, ask, i ? serve : stream);
+	sim_run(sim, SECOND);
+	for (int i = 1; i < 60; i++) {
+		uint64_t gap = anchor_of(sim, i) - anchor_of(sim, i - 1);
+
+		stops += gap > 5 * MS;
+		CHECK(gap <= 5 * MS || gap >= config.shape.usual.delay_us * SIM_US);
+	}
+	EQUAL(stops, 1);
+	CHECK(PUBLIC(sim, SIM_SERVER, continuations) >= 3);
+	sim_destroy(sim);
+}
+
 TEST(a_reload_without_a_load_empties_the_line)
 {
 	struct sim_config config = limited(1, 4 * SECOND);

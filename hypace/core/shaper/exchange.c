@@ -142,6 +142,8 @@ static void answer(struct hp_shaper *shaper, struct hp_flow *flow, uint8_t kind,
 	if (kind == HP_REPLY) {
 		hp_load_hold_until(shaper, flow, part.start);
 		hp_rounds_begin(shaper, flow, decided, part.cells);
+	} else {
+		hp_load_late(shaper, flow, shape_of(shaper, flow)->given.usual.delay_us * HP_US);
 	}
 	hp_part_queue(shaper, flow, part);
 }

@@ -6,12 +6,20 @@
  * An exchange has a place from its anchor until its reply is due. When the application finishes is
  * secret, so that frees no place, and a client that takes its reply slowly keeps none. Tunnels take
  * turns, and each tunnel's requests go in the order in which they became whole.
+ *
+ * A server that has become slower than its load would fall ever further behind, and every reply
+ * would be late. So a late reply, which is public, stops the line for one delay, to let it catch
+ * up.
  */
 #include "shaper.h"
 
+/* Bytes that come later than this after an anchor are more likely an idle connection's close. */
+#define REPLY_WITHIN (4 * HP_SECOND)
+
+static const struct pacer_load_limit any = { .running = ~0u };
+
 static const struct pacer_load_limit *load_of(const struct hp_shaper *shaper, uint32_t shape)
 {
-	static const struct pacer_load_limit any = { .running = ~0u };
 	const struct hp_shape *found = &shaper->live->shapes[shape];
 
 	return shape < shaper->live->shape_count && found->load.running ? &found->load : &any;
@@ -60,6 +68,15 @@ void hp_load_hold_until(struct hp_shaper *shaper, struct hp_flow *flow, uint64_t
 		hp_timer_set(shaper, &flow->turn.end, due, leave_place);
 }
 
+void hp_load_late(struct hp_shaper *shaper, struct hp_flow *flow, uint64_t delay)
+{
+	struct hp_line *line = &shaper->lines[flow->source.tunnel->peer.shape];
+
+	if (flow->turn.on_time && shaper->env.now < flow->anchor + REPLY_WITHIN)
+		line->next_at = hp_max(line->next_at, shaper->env.now + delay);
+	flow->turn.on_time = false;
+}
+
 void hp_load_cancel(struct hp_shaper *shaper, struct hp_flow *flow)
 {
 	leave_line(shaper, flow);
@@ -82,7 +99,7 @@ static struct hp_flow *next_in(struct hp_shaper *shaper, uint32_t shape)
 
 	if (!tunnel || line->running >= load->running)
 		return NULL;
-	if (load->interval_ns && line->next_at > now) {
+	if (load != &any && line->next_at > now) {
 		hp_timer_set(shaper, &line->timer, line->next_at, wake);
 		return NULL;
 	}
@@ -96,6 +113,7 @@ static struct hp_flow *next_in(struct hp_shaper *shaper, uint32_t shape)
 	/* A flow that its client has closed meanwhile gets no reply, and so no place. */
 	if (flow->turned) {
 		flow->turn.line = line;
+		flow->turn.on_time = true;
 		line->running++;
 	}
 	shaper->env.counters.load_waits += now > flow->turn.since;

@@ -95,6 +95,7 @@ struct hp_turn {
 	struct hp_timer end;
 	struct hp_line *line; /* while it has a place */
 	uint64_t since, cost; /* while it waits */
+	bool on_time;	      /* from its admission until a part of its reply is late */
 };
 
 /* What is left of the rounds that a server's exchange has earned. */
@@ -341,6 +342,7 @@ void hp_load_wait(struct hp_shaper *shaper, struct hp_flow *flow, uint32_t cost)
 /* A flow whose turn has come, or NULL. Follow with hp_load_hold_until(), if it is anchored. */
 struct hp_flow *hp_load_next(struct hp_shaper *shaper);
 void hp_load_hold_until(struct hp_shaper *shaper, struct hp_flow *flow, uint64_t due);
+void hp_load_late(struct hp_shaper *shaper, struct hp_flow *flow, uint64_t delay);
 void hp_load_cancel(struct hp_shaper *shaper, struct hp_flow *flow);
 
 /* part.c */
