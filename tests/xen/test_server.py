@@ -110,14 +110,15 @@ class SwitchedSite(Site):
         self.fetch(PAGES[SMALL][1])
         assert self.sends_only_cells()
 
-    def core_counter(self, name):
-        return provider_view(self.host)["cores"][self.core]["counters"][name]
-
     @contextmanager
-    def raising(self, name):
-        before = self.core_counter(name)
+    def raising(self, *names):
+        def count():
+            counters = provider_view(self.host)["cores"][self.core]["counters"]
+            return sum(counters[name] for name in names)
+
+        before = count()
         yield
-        until(lambda: self.core_counter(name) > before, f"{name} rises")
+        until(lambda: count() > before, f"{' or '.join(names)} rises")
 
 
 class Six(SwitchedSite):
@@ -261,7 +262,9 @@ def test_a_page_outlasts_a_hung_nic(host, site):
     ids=["reset", "remade"],
 )
 def test_the_virtual_function_outlasts_what_dom0_does_to_the_port(host, four, upset):
-    with four.raising("link_losses"):
+    await_core(host, four.core, lambda core: core["link_up"], "the link is up")
+    # dom0 stops the port's queues before it resets the port. If it is slow, that is a hang.
+    with four.raising("link_losses", "transmit_hangs"):
         host.run(upset)
     await_core(host, four.core, lambda core: core["link_up"], "the link is back")
     four.client.wait_until_up()
