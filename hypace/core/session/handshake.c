@@ -114,14 +114,13 @@ struct hp_session *hp_handshake_session(struct hp_env *env, const struct hp_hand
 }
 
 static void write_greeting(const struct hp_env *env, const struct hp_handshake *handshake,
-			   const uint8_t *answer, uint8_t *packet)
+			   bool answers, uint8_t *packet)
 {
+	const uint8_t *hello = handshake->transcript, *answer = hello + HP_GREETING_BYTES;
+
 	hp_zero(packet, env->limits.cell);
-	if (answer)
-		hp_copy(packet, answer, HP_GREETING_BYTES);
-	else
-		hp_copy(packet, handshake->transcript, HP_GREETING_BYTES);
-	sign(env, handshake, handshake->transcript, answer, env->limits.cell, packet + MAC);
+	hp_copy(packet, answers ? answer : hello, HP_GREETING_BYTES);
+	sign(env, handshake, hello, answers ? answer : NULL, env->limits.cell, packet + MAC);
 }
 
 void hp_hello_write(struct hp_env *env, struct hp_handshake *handshake,
@@ -136,12 +135,12 @@ void hp_hello_write(struct hp_env *env, struct hp_handshake *handshake,
 	handshake->hello_at = env->now;
 	handshake->state = HP_HELLO_SENT;
 	env->counters.hellos_sent++;
-	write_greeting(env, handshake, NULL, packet);
+	write_greeting(env, handshake, false, packet);
 }
 
 void hp_answer_write(struct hp_env *env, const struct hp_handshake *handshake, uint8_t *packet)
 {
-	write_greeting(env, handshake, handshake->transcript + HP_GREETING_BYTES, packet);
+	write_greeting(env, handshake, true, packet);
 }
 
 enum hp_greeting hp_greeting_peek(const uint8_t *packet, size_t length, uint64_t *whom)
