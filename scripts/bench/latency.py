@@ -22,7 +22,8 @@ from .results import Sample, interleaved
 PAGES = {"page.html": 75_000, "small.html": 1_000}  # one class
 KEPT_ALIVE = 10  # pages a connection
 QUICK = ["--epoch", "500us"]
-FIT = ["--miss-rate", "1%", "--rate", "1gbit", "--slack", "1ms"]  # two epochs
+# The slack is two epochs. Learn mode slows the one client, so its pace is no load to keep to.
+FIT = ["--miss-rate", "1%", "--rate", "1gbit", "--slack", "1ms", "--any-load"]
 
 
 def fetch_ms(tls, port, count, pause=0.0):
