@@ -9,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..attacks.progress import progress
-from ..attacks.recording import urls
 from ..base import textfile
 from ..base.errors import EXIT_DONE, InputError, of_file
 from ..base.units import format_size
@@ -66,6 +64,10 @@ def is_meant(args: argparse.Namespace) -> bool:
 
 
 def _recorded(args: argparse.Namespace) -> Iterator[har.Load]:
+    # These need modules that Debian's package only recommends.
+    from ..attacks.progress import progress
+    from ..attacks.recording import urls
+
     listed = [
         url.text for each in urls.read(args.source).values() for visit in each for url in visit
     ]
