@@ -51,9 +51,9 @@ build: $(VENV)/ready build/meson/build.ninja
 check: $(CHECKS)
 
 # Live tests and VMs mostly wait, so they run side by side, and the others on the CPU time that is
-# left. What several need is made first.
+# left, which is why their time limit is long. What several need is made first.
 test: check tensorflow nginx-module apache-module
-	@nice -n 19 $(MAKE) -s -k $(BATCH_TESTS) > build/batch.log 2>&1 & batch=$$!; \
+	@PYTEST_TIMEOUT=1800 nice -n 19 $(MAKE) -s -k $(BATCH_TESTS) > build/batch.log 2>&1 & batch=$$!; \
 	$(MAKE) -s -k $(VM_TESTS) > build/vm.log 2>&1 & vm=$$!; \
 	$(MAKE) -s -k $(LIVE_TESTS) || failed=1; \
 	wait $$vm || failed=1; \
