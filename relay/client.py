@@ -195,6 +195,10 @@ class Client(daemon.Daemon):
             say(f"warning: ended a circuit through {_names(circuit.path)}: {error}")
         except OSError:
             pass
+        # One of its relays may have died, and the news may not have reached the spares yet.
+        for each in self._spares() if circuit.site else ():
+            if {*each.path} & {*circuit.path}:
+                each.since -= FRESH_FOR
 
     def _end(self, circuit: Circuit, sockets: ExitStack) -> None:
         sockets.close()
