@@ -55,6 +55,10 @@ class Circuit:
     def is_fresh(self) -> bool:
         return self.streams.alive and time.monotonic() < self.since + FRESH_FOR
 
+    def retire(self) -> None:
+        """It takes no new stream, and those that it has go on."""
+        self.since -= FRESH_FOR
+
 
 class Client(daemon.Daemon):
     def __init__(self, settings: ClientConfig) -> None:
@@ -88,7 +92,7 @@ class Client(daemon.Daemon):
             if any(relay.key not in found.relays for relay in each.path):
                 each.task.cancel()
             elif not self._suits(each.path):
-                each.since -= FRESH_FOR
+                each.retire()
 
     def _suits(self, path: list[Relay]) -> bool:
         listed = all(self.state.directory.relays.get(each.key) == each for each in path)
@@ -198,7 +202,7 @@ class Client(daemon.Daemon):
         # One of its relays may have died, and the news may not have reached the spares yet.
         for each in self._spares() if circuit.site else ():
             if {*each.path} & {*circuit.path}:
-                each.since -= FRESH_FOR
+                each.retire()
 
     def _end(self, circuit: Circuit, sockets: ExitStack) -> None:
         sockets.close()
@@ -271,7 +275,7 @@ class Client(daemon.Daemon):
             async with asyncio.timeout(OPEN_WITHIN):
                 await stream.opened()
         except TimeoutError:
-            circuit.since -= FRESH_FOR
+            circuit.retire()
             raise Reset(Fault.UNREACHABLE) from None
 
     def reload(self) -> None:
