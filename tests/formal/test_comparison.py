@@ -41,6 +41,7 @@ BUGS = {
         "hp_load_hold_until(shaper, flow, part.start);",
         "hp_load_hold_until(shaper, flow, decided);",
     ),
+    "a late reply does not stop the line": ("shaper/load.c", "on_time = true", "on_time = false"),
     "a continuation has the wrong length": ("shaper/exchange.c", "2ull * source", "3ull * source"),
     "a burst forgets its bytes too late": (
         "shaper/cover.c",
