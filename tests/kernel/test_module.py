@@ -4,17 +4,16 @@ import hashlib
 import json
 import re
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 from gpace.rig import eventually, is_reset, receive
 from kernel import guest
-from pacer import abi
 from pacer.config import keys
 from pacer.lab import servers, tunnel
-from pacer.lab.faults import FaultyRelay
+from pacer.lab.hypaced import Tap
+from support import parts
 from vm import HOST_ADDRESS, Image, Kernel, boot_linux
 
 pytestmark = pytest.mark.timeout(1800)
@@ -25,12 +24,16 @@ KEY = keys.generate()
 CELLS = {1: 40, 2: 70}
 # Real pages, and the classes that nginx indicates for them.
 PAGES = {"about.html": 1, "tutorial/interpreter.html": 1, "tutorial/introduction.html": 2}
+# A planted leak: a page that does not fit the class that it is served in.
+TOO_LARGE = "tutorial/classes.html"
+PAGES[TOO_LARGE] = 1
 # An out-of-tree module, and an unsigned one. A warning or a bad page sets other bits.
 OUR_TAINT = 1 << 12 | 1 << 13
 
 SCHEDULE = """format = 1
 [default]
 grid = "50ms"
+request_cells = 2
 decide = "400ms"
 delay = "450ms"
 cells = 2
@@ -106,15 +109,13 @@ def start_pacer(machine, words, awaited, keys="--key /client.key"):
     return pid
 
 
-def cells_for(page, client, relay):
-    """Fetch it, and count the full cells that the server sends until the flow is gone."""
-    began = time.time()
-    url = f"http://127.0.0.1:{client.port}/{page}"
+def visit(page, client, tap, exported):
+    """Fetch it, and return its flow once that is gone."""
+    seen, url = len(tap.payloads), f"http://127.0.0.1:{client.port}/{page}"
     body = subprocess.check_output(["curl", "-sSf", "--noproxy", "*", "-m", "90", url])
     assert body == (servers.PYTHON_DOCS / page).read_bytes()
     eventually(lambda: not client.status()["tunnels"][0]["flows"], "the flow to end")
-    packets = relay.between(began, time.time())
-    return sum(not packet.upward and packet.size == abi.CELL_STOCK for packet in packets)
+    return parts.last_flow([data for _, data in tap.payloads[seen:]], exported)
 
 
 def test_web_server(machine, tmp_path, key):
@@ -124,20 +125,20 @@ def test_web_server(machine, tmp_path, key):
     machine.wait_until("wget -qO /dev/null http://127.0.0.1:8080/about.html")
     assert machine.run(f"stat -c %U /proc/{nginx}/fd/..").strip() == "www-data"
 
+    exported = tmp_path / "esp_sa"
     with (
-        FaultyRelay(machine.udp[PORT]) as relay,
-        tunnel.connect(tmp_path, key, relay.port, "--keepalive", "20s") as client,
+        Tap(machine.udp[PORT]) as tap,
+        tunnel.connect(
+            tmp_path, key, tap.port, "--keepalive", "20s", "--export-keys", exported
+        ) as client,
     ):
         client.wait_until_up()
-        # A stall of the emulator adds a retransmission, or makes an indicator late. A leak would
-        # show in every round.
-        for _ in range(8):
-            small, large, other = counts = [cells_for(page, client, relay) for page in PAGES]
-            print(counts)
-            if small == large == other - (CELLS[2] - CELLS[1]):
-                break
-        else:
-            pytest.fail(f"cell counts do not follow the classes: {counts}")
+        flows = {page: visit(page, client, tap, exported) for page in PAGES}
+        leaky = flows.pop(TOO_LARGE)
+        for page, flow in flows.items():
+            parts.assert_class(flow, CELLS[PAGES[page]])
+        with pytest.raises(AssertionError, match="not of its class"):
+            parts.assert_class(leaky, CELLS[PAGES[TOO_LARGE]])
 
         status = machine.attempt("pacer status").output
         assert "hypaced with module" in status

@@ -8,28 +8,41 @@ from pathlib import Path
 
 import pytest
 
-from pacer.base.errors import EXIT_DONE, EXIT_INCONCLUSIVE
+from pacer.base.errors import EXIT_DONE, EXIT_FAILED, EXIT_INCONCLUSIVE
+from pacer.demo import measure
 from pacer.lab.traffic import noise
-from pacer.lab.tunnel import pacer
+from pacer.main import main
 
 CHECKOUT = Path(__file__).parents[2]
 
 
-def assert_ran(done, files):
-    counts = re.findall(r"(\d+) full cells down, (\d+) up", done.stdout)
-    assert len(counts) == files, done.stdout + done.stderr
-    # On a machine that stalls four times running, it says so and draws no conclusion.
-    assert done.returncode in (EXIT_DONE, EXIT_INCONCLUSIVE), done.stdout
-    assert (len(set(counts)) == 1) == (done.returncode == EXIT_DONE)
+def assert_ran(status, said, files):
+    counts = re.findall(r"(\d+) full cells down, (\d+) up", said)
+    assert len(counts) == files, said
+    # Cells may differ only where Pacer has counted a stall, and the demo must then say so.
+    assert status == (EXIT_DONE if len(set(counts)) == 1 else EXIT_INCONCLUSIVE), said
 
 
-def test_a_site_of_ones_own(tmp_path):
+@pytest.fixture
+def demo(tmp_path, monkeypatch, capsys):
+    """Runs it on a site with awkward names. Each file is fetched once, whatever happens."""
+    monkeypatch.setattr(measure, "ATTEMPTS", 1)
     (tmp_path / "a b").mkdir()
     for name, size in (("a b/é?#.html", 10), ("\x1b[2J\udcff", 70_000), ("huge", 2 << 20)):
         (tmp_path / name).write_bytes(noise(size))
-    done = pacer("demo", "--site", tmp_path)
-    assert_ran(done, 2)
-    assert "a b/é?#.html" in done.stdout and "\x1b" not in done.stdout
+    return lambda: (main(["demo", "--site", str(tmp_path)]), capsys.readouterr().out)
+
+
+def test_a_site_of_ones_own(demo):
+    status, said = demo()
+    assert_ran(status, said, 2)
+    assert "a b/é?#.html" in said and "\x1b" not in said
+
+
+def test_a_leak_is_not_blamed_on_a_busy_machine(demo, monkeypatch):
+    monkeypatch.setattr(measure, "HEADER_BYTES", -30_000)  # so that the class is too small
+    status, said = demo()
+    assert status == EXIT_FAILED and "overflows" in said
 
 
 SMALL_NEEDS = "charset-normalizer", "tomlkit"
@@ -55,4 +68,5 @@ def test_an_installed_pacer(tmp_path, source):
         run(*pip, "wheel", "--no-deps", CHECKOUT)
         # With no NumPy, as in a small VM.
         run(*pip, "install", "--no-deps", *tmp_path.glob("*.whl"), *SMALL_NEEDS)
-    assert_ran(run("venv/bin/pacer", "demo", check=False), 4)
+    shown = run("venv/bin/pacer", "demo", check=False)
+    assert_ran(shown.returncode, shown.stdout + shown.stderr, 4)

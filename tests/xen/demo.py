@@ -30,11 +30,11 @@ def show(shell, prompt, command):
 
 
 def visit(site):
-    step("curl, out here, fetches two pages of each class. At Xen's NIC, an observer counts:")
+    step("curl, out here, fetches two pages of each class. At Xen's NIC, their flows take:")
     print(f"{'page':<32}{'class':>6}{'bytes':>9}{'cells up':>10}{'cells down':>12}")
     for each in (SMALL, LARGE):
         for page in PAGES[each]:
-            up, down = site.count_cells(page)
+            up, down = (sum(part.cells for part in way) for way in site.visit(page))
             print(f"{Path(page.path).name:<32}{each.id:>6}{len(page.body):>9}{up:>10}{down:>12}")
     sizes = sorted({frame.size for frame in read_capture(site.host) if frame.port})
     print(f"Sizes of all datagrams so far: {sizes}")

@@ -5,10 +5,9 @@ import re
 import socket
 import statistics
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from pacer.lab.faults import FaultyRelay
 from pacer.lab.servers import PYTHON_DOCS
 from pacer.lab.traffic import curl
 from pacer.lab.tunnel import connect
+from support import parts
 from vm import GUEST_ADDRESS, HOST_ADDRESS, Image, Kernel
 from vm.shell import PATIENCE
 from vm.xen import NIC, add_xen_program, boot_xen
@@ -33,10 +33,6 @@ HYPACE = (
     f"hypace=nic={NIC},ip={GUEST_ADDRESS}/24,gateway={HOST_ADDRESS},"
     f"epoch={EPOCH * 1e6:.0f},batch={BATCH}"
 )
-
-VISITS = 10
-UPSETS = ("retransmissions", "probes", "continuations", "hellos_sent")
-CLEAN_VISIT = Counter(exchanges=2)  # The second carries the FIN.
 
 
 class Class(NamedTuple):
@@ -110,6 +106,8 @@ def _pages():
 
 
 PAGES = _pages()
+# A planted leak: a page that does not fit the class that it is served in.
+TOO_LARGE = Page(f"/{SMALL.id}/too-large", PAGES[LARGE][1].body)
 
 
 def tenant_image(series, key):
@@ -122,7 +120,7 @@ def tenant_image(series, key):
     image.add_text("/site.toml", SCHEDULE)
     image.add_text("/nginx.conf", NGINX)
     image.add_text("/hesitant", HESITANT, 0o755)
-    for page in (page for pages in PAGES.values() for page in pages):
+    for page in chain([TOO_LARGE], *PAGES.values()):
         image.add_text(f"/site{page.path}", page.body)
     return image
 
@@ -162,7 +160,11 @@ class Frame(NamedTuple):
     time: float
     from_xen: bool
     port: int  # Xen's; 0 for ARP
-    size: int  # of the UDP payload
+    data: bytes  # the UDP payload
+
+    @property
+    def size(self):
+        return len(self.data)
 
 
 def read_capture(host):
@@ -172,11 +174,11 @@ def read_capture(host):
         for when, data in dpkt.pcap.Reader(file):
             packet = dpkt.ethernet.Ethernet(data).data
             if isinstance(packet, dpkt.arp.ARP):
-                frames.append(Frame(when, packet.spa == xen, 0, 0))
+                frames.append(Frame(when, packet.spa == xen, 0, b""))
             elif packet.src == xen:
-                frames.append(Frame(when, True, packet.udp.sport, packet.udp.ulen - 8))
+                frames.append(Frame(when, True, packet.udp.sport, packet.udp.data))
             else:
-                frames.append(Frame(when, False, packet.udp.dport, packet.udp.ulen - 8))
+                frames.append(Frame(when, False, packet.udp.dport, packet.udp.data))
     return frames
 
 
@@ -198,6 +200,7 @@ class Site(ExitStack):
     def __init__(self, host, guest, name, port, key):
         super().__init__()
         self.host, self.guest, self.name, self.port, self.key = host, guest, name, port, key
+        self.exported = key.with_name(f"{name}.esp_sa")
         self.serve = (
             f"pacer serve --listen {self.anywhere}:{port} --to 127.0.0.1:80 {self.keys} "
             "--schedules /site.toml"
@@ -223,7 +226,7 @@ class Site(ExitStack):
 
     def open(self):
         self.start_server()
-        flags = self.peer(), "--keepalive", "20s"
+        flags = self.peer(), "--keepalive", "20s", "--export-keys", self.exported
         client = connect(self.key.parent, self.calling(), *flags, prefix=self.prefix)
         self.client = self.enter_context(client)
         self.client.wait_until_up()
@@ -248,20 +251,12 @@ class Site(ExitStack):
 
         return until(idle, "all flows have closed")
 
-    def count_cells(self, page):
-        """Fetch a page, and return the full cells that passed the NIC up and down.
-
-        A stall of this machine can make a server miss its time, a cell seem lost, or curl's request
-        miss the exchange that opens its flow. Pacer counts each, and such a visit is made again.
-        """
-        for _ in range(VISITS):
-            before, seen = self._tally(), len(self.frames())
-            self.fetch(page)
-            counted = self._tally() - before
-            full = [f.from_xen for f in self.frames()[seen:] if f.size == abi.CELL_STOCK]
-            if counted == CLEAN_VISIT:
-                return full.count(False), full.count(True)
-        raise AssertionError(f"all {VISITS} visits were upset, the last by {counted}")
+    def visit(self, page):
+        """Fetch a page, and return its flow as it passed the NIC."""
+        seen = len(self.frames())
+        self.fetch(page)
+        self.idle_counters()
+        return parts.last_flow([frame.data for frame in self.frames()[seen:]], self.exported)
 
     def fetch_across_a_pause(self):
         """Returns how many cells of the reply left while the guest was paused, and their gap."""
@@ -289,8 +284,3 @@ class Site(ExitStack):
                 self.guest.run("echo >/run/go")
             fetched.result()
         return len(paused), statistics.median(b - a for a, b in pairwise(paused))
-
-    def _tally(self):
-        server, client = self.idle_counters(), self.client.counters()
-        upsets = {name: server[name] + client[name] for name in UPSETS}
-        return Counter(upsets, exchanges=server["exchanges"])

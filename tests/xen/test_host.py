@@ -17,6 +17,7 @@ from pacer.abi import counters
 from pacer.config import keys
 from pacer.lab import servers, tunnel
 from pacer.lab.traffic import noise
+from support.parts import assert_class
 from vm import HOST_ADDRESS
 from vm.xen import E1000E, NIC
 from xen.rig import (
@@ -27,6 +28,7 @@ from xen.rig import (
     PAGES,
     SLOW,
     SMALL,
+    TOO_LARGE,
     Site,
     boot_host,
     hypace_lines,
@@ -107,15 +109,16 @@ def test_the_guest_uses_the_module_and_xen(web):
     assert "hypaced" not in web.guest.run("ps")
 
 
-def test_pages_of_a_class_have_equal_cell_counts(web):
-    counts = {}
-    for each in (SMALL, LARGE):
-        for page in PAGES[each]:
-            counts[each.id, len(page.body)] = web.count_cells(page)
-    print(f"\n(class, bytes): (cells up, cells down) = {counts}")
-    small, small_too, large, large_too = counts.values()
-    assert small == small_too and large == large_too
-    assert large == (small[0], small[1] + LARGE.cells - SMALL.cells)
+@pytest.mark.parametrize("each", [SMALL, LARGE], ids=["small", "large"])
+def test_pages_show_only_their_class(web, each):
+    for page in PAGES[each]:
+        assert_class(web.visit(page), each.cells)
+
+
+def test_a_page_that_outgrows_its_class_is_noticed(web):
+    flow = web.visit(TOO_LARGE)
+    with pytest.raises(AssertionError, match="not of its class"):
+        assert_class(flow, SMALL.cells)
 
 
 def test_the_nic_sends_only_cells_and_only_in_epochs(host, web):

@@ -16,6 +16,7 @@ import pytest
 from pacer import abi
 from pacer.lab import tunnel
 from pacer.lab.traffic import curl
+from support.parts import assert_class
 from vm import Image, Kernel
 from vm.switch import Switch
 from xen.rig import (
@@ -75,7 +76,7 @@ class SwitchedSite(Site):
 
     def frames(self):
         udp = [(passed, p.data) for passed, p in self.packets() if p.p == socket.IPPROTO_UDP]
-        return [Frame(passed.time, passed.from_qemu, self.port, u.ulen - 8) for passed, u in udp]
+        return [Frame(passed.time, passed.from_qemu, self.port, u.data) for passed, u in udp]
 
     def sends_only_cells(self):
         others = {p.p for passed, p in self.packets() if passed.from_qemu} - {socket.IPPROTO_UDP}
@@ -233,11 +234,9 @@ def test_a_wrong_reservation_is_reported(host):
 
 def test_pages_have_one_shape_while_dom0_uses_its_port(host, switch, site):
     ping = host.start("ping -i 0.5 -s 1400 192.0.2.1", "/run/ping.log")
-    counts = {len(page.body): site.count_cells(page) for page in PAGES[SMALL]}
+    for page in PAGES[SMALL]:
+        assert_class(site.visit(page), SMALL.cells)
     host.run(f"kill {ping}; grep 'bytes from' /run/ping.log")
-    print(f"\nbytes: (cells up, cells down) = {counts}")
-    [(_, down)] = set(counts.values())
-    assert down >= SMALL.cells
     assert site.sends_only_cells()
 
 
@@ -298,13 +297,14 @@ def test_a_guest_that_is_destroyed_resets_its_flows_and_no_others(host, six, fou
     assert {domain["name"]: domain["core"] for domain in domains} == {"six": 0, "four": 1}
     assert "another core" in host.attempt("hypacectl limit six --core 1").output
 
-    shape, lost = six.count_cells(PAGES[SMALL][0]), six.client.counters()["tunnels_lost"]
+    assert_class(six.visit(PAGES[SMALL][0]), SMALL.cells)
+    lost = six.client.counters()["tunnels_lost"]
     with ThreadPoolExecutor() as pool:
         with four.in_mid_reply():
             fetched = pool.submit(six.fetch, PAGES[SMALL][1])
             host.run("xl destroy four")
         fetched.result()
-    assert six.count_cells(PAGES[SMALL][1]) == shape
+    assert_class(six.visit(PAGES[SMALL][1]), SMALL.cells)
     assert six.client.counters()["tunnels_lost"] == lost
     assert four.sends_only_cells()
     assert [domain["name"] for domain in provider_view(host)["domains"]] == ["six"]

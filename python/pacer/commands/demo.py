@@ -86,12 +86,12 @@ def _conclude(result: Result) -> int:
     upsets = sum((visit.upsets for visit in result.shaped), Counter[str]())
     if len({(visit.cells(False), visit.cells(True)) for visit in result.shaped}) == 1:
         status, verdict = EXIT_DONE, "Through Pacer, every file took the same cells."
-    elif upsets:
+    elif upsets and not result.departures["overflows"]:  # no stall causes one of those
         status = EXIT_INCONCLUSIVE
         verdict = f"This machine is too busy to keep the schedule: Pacer counted {_listed(upsets)}."
     else:
         status = EXIT_FAILED
-        verdict = "Through Pacer the shapes differ too, and no counter says why. Please report it."
+        verdict = "Through Pacer the shapes differ too, and no stall explains it. Please report it."
     _paragraph(f"Directly, the size gives each file away, as it would under TLS. {verdict}")
     _paragraph(
         f"The cost: {shaped / direct:.1f} times the bytes, and {added * 1000:.0f} ms more for a "

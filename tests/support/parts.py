@@ -1,0 +1,57 @@
+"""Reads a flow's parts out of captured cells, with the keys that its client exported.
+
+A stall of the machine adds retransmissions, keep-alives and late parts, so two fetches of one
+page may differ in their count of cells. It never changes the length of a part.
+"""
+
+import csv
+import struct
+from collections import Counter
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from pacer import abi
+
+REQUEST, REPLY, CONTINUATION, LATE, CLOSE = range(6, 11)
+TO_SERVER = 1 << 31  # in the SPI
+HEADER = struct.Struct("!B7xII4xH")  # kind, slot, flow, part
+
+
+class Part(NamedTuple):
+    kind: int
+    cells: int  # that were on the wire, each slot once
+
+
+class Flow(NamedTuple):
+    up: list[Part]
+    down: list[Part]
+
+
+def last_flow(datagrams, exported):
+    """The newest flow among these UDP payloads."""
+    rows = csv.reader(exported.read_text().splitlines())
+    keys = {int(row[3], 16): bytes.fromhex(row[5][2:]) for row in rows}
+    slots = set()
+    for data in datagrams:
+        if len(data) == abi.CELL_STOCK and (spi := int.from_bytes(data[:4])):
+            key, salt = keys[spi][:32], keys[spi][32:]
+            plain = AESGCM(key).decrypt(salt + data[8:16], data[16:], data[:8])
+            kind, slot, flow, part = HEADER.unpack_from(plain)
+            if REQUEST <= kind <= CLOSE:
+                slots.add((flow, spi >= TO_SERVER, part, kind, slot))
+    newest, found = max(slots)[0], Flow([], [])
+    counts = Counter(slot[1:4] for slot in slots if slot[0] == newest)
+    for (upward, _, kind), cells in sorted(counts.items()):
+        (found.up if upward else found.down).append(Part(kind, cells))
+    return found
+
+
+def assert_class(flow, cells, request=2, default=2):
+    """That the flow shows its class, and at most some lateness: nothing of its page's size."""
+    replies = {Part(kind, n) for kind in (REPLY, LATE) for n in (default, cells)}
+    assert set(flow.down[:-1]) <= replies, f"a part is not of its class: {flow}"
+    assert cells in [part.cells for part in flow.down], flow
+    assert flow.down.count(Part(REPLY, cells)) <= 1, flow
+    assert {part.cells for part in flow.up if part.kind == REQUEST} == {request}, flow
+    assert flow.up[-1] == flow.down[-1] == Part(CLOSE, 1), flow
