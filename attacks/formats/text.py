@@ -21,12 +21,14 @@ WAYS = {way + kind: sign for way, sign in (("s", 1), ("r", -1)) for kind in ("n"
 MAX_SIZE = 1 << 30
 MAX_SECONDS = 1e10
 MAX_TITLE_LINES = 3
+# What a spreadsheet puts in a cell that it can't compute. It would pass for a comment.
+FAILED_CELL = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 
 
 def _clean(text: str) -> Floats | None:
     """Rows of seconds and signed size if the file is as programs write it, at C speed."""
     maybenot = re.match(r"\d+,[sr]", text) is not None
-    if not maybenot and not re.match(r"[\d.e+-]+[ \t]", text):
+    if FAILED_CELL.search(text) or not (maybenot or re.match(r"[\d.e+-]+[ \t]", text)):
         return None
     if maybenot:
         text = text.replace(",s", ",1").replace(",r", ",-1")
@@ -77,7 +79,7 @@ def _typed(text: str, name: str, left_out: LeftOut) -> Floats:
     titles = 0
     for number, line in enumerate(text.splitlines(), 1):
         fields = _fields(line)
-        if not fields or fields[0].startswith("#"):
+        if not fields or (fields[0].startswith("#") and not FAILED_CELL.match(fields[0].upper())):
             continue
         try:
             rows.append(_packet(fields))

@@ -204,6 +204,16 @@ def test_a_bad_first_row_is_no_title(first):
         formats.read_trace(f"{first}\n1 1\n".encode(), "test", CaptureOptions())
 
 
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "#NAME?"])
+@pytest.mark.parametrize("line", [1, 2])
+def test_a_spreadsheets_error_is_no_comment(cell, line):
+    text = "0\t1\n" * (line - 1) + f"{cell}\t-1\n# a comment!\n1\t1\n"
+    with pytest.raises(InputError, match=f"line {line}"):
+        formats.read_trace(text.encode(), "test", CaptureOptions())
+    mended = formats.read_trace(text.replace(cell, "0.5").encode(), "test", CaptureOptions())
+    assert len(mended) == line + 1
+
+
 def test_titles_and_other_files_are_reported(tmp_path, capsys):
     lay_out(tmp_path, SOUND, "{label}/{n}")
     (tmp_path / "page0/0").write_text("lost row\n" + (tmp_path / "page0/0").read_text())
