@@ -114,6 +114,27 @@ TEST(a_late_reply_stops_the_line_once)
 	sim_destroy(sim);
 }
 
+TEST(bytes_long_after_their_anchor_do_not_stop_the_line)
+{
+	const struct sim_step *patient = STEPS(WRITE(100), READ(2), CLOSE);
+	const struct sim_step *pushing =
+		STEPS(READ(100), WRITE(1), WAIT(4500 * MS), WRITE(1), READ_ALL, CLOSE);
+	const struct sim_step *staying = STEPS(WRITE(100), READ(1), UNTIL(9 * SECOND));
+	struct sim_config config = limited(100, 10 * MS);
+	struct sim *sim;
+
+	config.limits[SIM_CLIENT].flows = config.limits[SIM_SERVER].flows = 120;
+	sim = start(&config);
+	sim_connect(sim, SETTLED, patient, pushing);
+	for (int i = 1; i < 120; i++)
+		sim_connect(sim, 4500 * MS, staying, serve);
+	sim_run(sim, 6 * SECOND);
+	EQUAL(PUBLIC(sim, SIM_SERVER, continuations), 1);
+	for (int i = 2; i < 120; i++)
+		EQUAL(anchor_of(sim, i) - anchor_of(sim, i - 1), 10 * MS);
+	sim_destroy(sim);
+}
+
 TEST(a_reload_without_a_load_empties_the_line)
 {
 	struct sim_config config = limited(1, 4 * SECOND);

@@ -1,5 +1,6 @@
 """Exits' rules and clients' paths. Nothing here opens a socket."""
 
+import asyncio
 import random
 from collections import Counter
 from ipaddress import ip_address
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from pacer.relay import paths, policy
+from pacer.relay.client import Circuit, Client
 from pacer.relay.directory import Relay
 
 PUBLIC = "93.184.0.1"
@@ -125,3 +127,17 @@ def test_first_relays_are_kept_and_few():
     assert set("".join(firsts() for _ in range(50))) == set("abcdefg")
     assert {firsts("zgbda") for _ in range(20)} == {"gbd"}
     assert firsts("gbd", first=("c", "b")) == "cb"
+
+
+def test_a_cut_circuit_retires_the_spares_that_share_a_relay_with_it():
+    async def cut():
+        raise ConnectionResetError
+
+    def circuit(path, site=None):
+        return Circuit(path.split(), SimpleNamespace(alive=True, run=cut), site)
+
+    used, sharing, apart = circuit("a b c", "site.test"), circuit("d b e"), circuit("d e f")
+    user = Client.__new__(Client)
+    user._circuits = [used, sharing, apart]
+    asyncio.run(user._run(used))
+    assert user._spares() == [apart]
