@@ -1,5 +1,6 @@
 """gpaced can't starve its machine (rule 10). No test here really holds real-time priority."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -84,7 +85,8 @@ def said_by_gpaced(tmp_path, shim, *flags):
     with subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, text=True) as process:
         eventually(control.exists, "gpaced to listen")
         if flags:
-            process.send_signal(signal.SIGVTALRM)
+            # To the main thread, as its timer sends it. Any other has no watchdog.
+            assert ctypes.CDLL(None).tgkill(process.pid, process.pid, int(signal.SIGVTALRM)) == 0
         process.terminate()
         return process.stderr.read().splitlines()
 
