@@ -22,7 +22,7 @@ MAX_SIZE = 1 << 30
 MAX_SECONDS = 1e10
 MAX_TITLE_LINES = 3
 # What a spreadsheet puts in a cell that it can't compute. It would pass for a comment.
-FAILED_CELL = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+FAILED_CELL = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)", re.IGNORECASE)
 
 
 def _clean(text: str) -> Floats | None:
@@ -79,7 +79,7 @@ def _typed(text: str, name: str, left_out: LeftOut) -> Floats:
     titles = 0
     for number, line in enumerate(text.splitlines(), 1):
         fields = _fields(line)
-        if not fields or (fields[0].startswith("#") and not FAILED_CELL.match(fields[0].upper())):
+        if not fields or (fields[0].startswith("#") and not FAILED_CELL.match(fields[0])):
             continue
         try:
             rows.append(_packet(fields))

@@ -204,7 +204,7 @@ def test_a_bad_first_row_is_no_title(first):
         formats.read_trace(f"{first}\n1 1\n".encode(), "test", CaptureOptions())
 
 
-@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "#NAME?"])
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "#n/a", "#NAME?"])
 @pytest.mark.parametrize("line", [1, 2])
 def test_a_spreadsheets_error_is_no_comment(cell, line):
     text = "0\t1\n" * (line - 1) + f"{cell}\t-1\n# a comment!\n1\t1\n"
