@@ -1,6 +1,5 @@
 """What tshark makes of live cells, given the exported keys."""
 
-import csv
 import os
 import subprocess
 from collections import Counter
@@ -11,6 +10,7 @@ import pytest
 from pacer.lab.hypaced import Tap
 from pacer.lab.servers import dial, echo, read_exactly, tcp_server
 from pacer.lab.tunnel import connect, make_key, serve
+from support.parts import keys_by_spi
 
 MESSAGE = b"the cells of this tunnel hold this sentence"
 
@@ -68,9 +68,8 @@ def test_tshark_decrypts_and_authenticates_every_cell(runs):
 def test_no_key_and_iv_pair_repeats_across_rekey_or_restart(runs):
     pairs = Counter()
     for folder, cells in runs:
-        rows = csv.reader((folder / "esp_sa").read_text().splitlines())
-        keys = {int(row[3], 16): row[5][:-8] for row in rows}
-        pairs.update((keys[int.from_bytes(data[:4])], data[8:16]) for _, data in cells)
+        keys = keys_by_spi(folder / "esp_sa")
+        pairs.update((keys[int.from_bytes(data[:4])][:32], data[8:16]) for _, data in cells)
     assert len({key for key, _ in pairs}) >= 2 * 2 * 3
     assert max(pairs.values()) == 1
     # IVs do start again, so only fresh keys keep the pairs apart.

@@ -16,6 +16,7 @@ from pacer import abi
 REQUEST, REPLY, CONTINUATION, LATE, CLOSE = range(6, 11)
 TO_SERVER = 1 << 31  # in the SPI
 HEADER = struct.Struct("!B7xII4xH")  # kind, slot, flow, part
+REQUEST_CELLS = DEFAULT_CELLS = 2  # in the schedules of the VM tests
 
 
 class Part(NamedTuple):
@@ -28,11 +29,15 @@ class Flow(NamedTuple):
     down: list[Part]
 
 
+def keys_by_spi(exported):
+    """Each has 32 bytes of key, and then 4 of salt."""
+    rows = csv.reader(exported.read_text().splitlines())
+    return {int(row[3], 16): bytes.fromhex(row[5][2:]) for row in rows}
+
+
 def last_flow(datagrams, exported):
     """The newest flow among these UDP payloads."""
-    rows = csv.reader(exported.read_text().splitlines())
-    keys = {int(row[3], 16): bytes.fromhex(row[5][2:]) for row in rows}
-    slots = set()
+    keys, slots = keys_by_spi(exported), set()
     for data in datagrams:
         if len(data) == abi.CELL_STOCK and (spi := int.from_bytes(data[:4])):
             key, salt = keys[spi][:32], keys[spi][32:]
@@ -47,11 +52,11 @@ def last_flow(datagrams, exported):
     return found
 
 
-def assert_class(flow, cells, request=2, default=2):
+def assert_class(flow, cells):
     """That the flow shows its class, and at most some lateness: nothing of its page's size."""
-    replies = {Part(kind, n) for kind in (REPLY, LATE) for n in (default, cells)}
+    replies = {Part(kind, n) for kind in (REPLY, LATE) for n in (DEFAULT_CELLS, cells)}
     assert set(flow.down[:-1]) <= replies, f"a part is not of its class: {flow}"
     assert cells in [part.cells for part in flow.down], flow
     assert flow.down.count(Part(REPLY, cells)) <= 1, flow
-    assert {part.cells for part in flow.up if part.kind == REQUEST} == {request}, flow
+    assert {part.cells for part in flow.up if part.kind == REQUEST} == {REQUEST_CELLS}, flow
     assert flow.up[-1] == flow.down[-1] == Part(CLOSE, 1), flow
