@@ -103,10 +103,19 @@ def _made_from(template: Any, data: bytes, check: str) -> Any:
     raise Refusal(check, "the key lacks the attributes that confine it to its TPM")
 
 
+def _public(key: PublicKeyTypes, **options: Any) -> Any:
+    """The library drops a coordinate's leading zeros, and a TPM refuses such a point."""
+    public = TPM2B_PUBLIC.from_pem(public_der(key), **options)
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        point, numbers, size = public.publicArea.unique.ecc, key.public_numbers(), key.key_size // 8
+        point.x, point.y = numbers.x.to_bytes(size), numbers.y.to_bytes(size)
+    return public
+
+
 def admission(ek: PublicKeyTypes, ak: bytes, credential: bytes) -> Admission:
     name = _made_from(ak_template(), ak, "ak").get_name()
     key = secrets.token_bytes(32)
-    target = TPM2B_PUBLIC.from_pem(public_der(ek), symmetric="aes128cfb")
+    target = _public(ek, symmetric="aes128cfb")
     blob, seed = utils.make_credential(target, key, name)
     return Admission(blob=bytes(blob), seed=bytes(seed), credential=seal(key, credential))
 
@@ -155,8 +164,8 @@ def signature(key: ec.EllipticCurvePrivateKey, data: bytes) -> bytes:
 @lru_cache(256)
 def _importable(key: bytes) -> tuple[bytes, Any]:
     """Kept, because loading an RSA key checks it, which takes many milliseconds."""
-    der = public_der(load_der_private_key(key, None).public_key())
-    public = TPM2B_PUBLIC.from_pem(der, objectAttributes=_LEASED | TPMA_OBJECT.SIGN_ENCRYPT)
+    half = load_der_private_key(key, None).public_key()
+    public = _public(half, objectAttributes=_LEASED | TPMA_OBJECT.SIGN_ENCRYPT)
     return public.marshal(), TPM2B_SENSITIVE.from_pem(key)
 
 
@@ -164,7 +173,7 @@ class Lessor:
     """Wraps keys so that a TPM uses them only under given PCRs, and a permit that we sign."""
 
     def __init__(self, key: ec.EllipticCurvePrivateKey) -> None:
-        public = TPM2B_PUBLIC.from_pem(public_der(key.public_key()))
+        public = _public(key.public_key())
         self._key, self._name = key, bytes(public.get_name())
         self.public = bytes(public.marshal())
 

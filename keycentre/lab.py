@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,9 +72,11 @@ class Daemon:
         self.process.wait(60)
 
     def until(self, condition: Callable[[], object], what: str) -> None:
-        until(lambda: self.process.poll() is not None or condition(), what)
-        if self.process.poll() is not None:
-            raise PacerError(f"waited in vain for {what}:\n{self.log.read_text()}")
+        with suppress(PacerError):
+            until(lambda: self.process.poll() is not None or condition(), what)
+            if self.process.poll() is None:
+                return
+        raise PacerError(f"waited in vain for {what}:\n{self.log.read_text()}")
 
     def wait_to_say(self, words: str) -> None:
         self.until(lambda: words in self.log.read_text(), repr(words))
