@@ -118,6 +118,17 @@ def visit(page, client, tap, exported):
     return parts.last_flow([data for _, data in tap.payloads[seen:]], exported)
 
 
+def notices_extra_parts(flow, cells, machine):
+    """Planted leaks: parts of the right lengths, whose number tells something."""
+    request, reply, late = (parts.Part(k, 2) for k in (parts.REQUEST, parts.REPLY, parts.LATE))
+    longer = parts.Flow([request] * 2 + flow.up, [reply] * 2 + flow.down)
+    with pytest.raises(AssertionError, match="too many exchanges"):
+        parts.assert_class(longer, cells, machine)
+    later = parts.Flow(flow.up, [late] * (parts.lateness(machine) + 1) + flow.down)
+    with pytest.raises(AssertionError, match="not counted"):
+        parts.assert_class(later, cells, machine)
+
+
 def test_web_server(machine, tmp_path, key):
     nginx = machine.start("su www-data -c 'exec nginx -e stderr -c /nginx.conf'", "/tmp/nginx.log")
     words = f"serve --listen 0.0.0.0:{PORT} --to 127.0.0.1:8080 --schedules /site.toml"
@@ -136,9 +147,10 @@ def test_web_server(machine, tmp_path, key):
         flows = {page: visit(page, client, tap, exported) for page in PAGES}
         leaky = flows.pop(TOO_LARGE)
         for page, flow in flows.items():
-            parts.assert_class(flow, CELLS[PAGES[page]])
+            parts.assert_class(flow, CELLS[PAGES[page]], machine)
         with pytest.raises(AssertionError, match="not of its class"):
-            parts.assert_class(leaky, CELLS[PAGES[TOO_LARGE]])
+            parts.assert_class(leaky, CELLS[PAGES[TOO_LARGE]], machine)
+        notices_extra_parts(flows["about.html"], CELLS[1], machine)
 
         status = machine.attempt("pacer status").output
         assert "hypaced with module" in status

@@ -5,6 +5,7 @@ page may differ in their count of cells. It never changes the length of a part.
 """
 
 import csv
+import json
 import struct
 from collections import Counter
 from typing import NamedTuple
@@ -17,6 +18,7 @@ REQUEST, REPLY, CONTINUATION, LATE, CLOSE = range(6, 11)
 TO_SERVER = 1 << 31  # in the SPI
 HEADER = struct.Struct("!B7xII4xH")  # kind, slot, flow, part
 REQUEST_CELLS = DEFAULT_CELLS = 2  # in the schedules of the VM tests
+MOST_EXCHANGES = 3  # the connect, which may be a grid point ahead; the request; the client's close
 
 
 class Part(NamedTuple):
@@ -52,11 +54,20 @@ def last_flow(datagrams, exported):
     return found
 
 
-def assert_class(flow, cells):
-    """That the flow shows its class, and at most some lateness: nothing of its page's size."""
+def lateness(machine):
+    """How often the one server there has told its tenant that it was late."""
+    [server] = json.loads(machine.attempt("pacer status --json").output)["instances"]
+    return sum(server["counters"][f"late_{what}"] for what in ("writes", "closes", "indicators"))
+
+
+def assert_class(flow, cells, machine):
+    """That the flow shows its class, and no more lateness than the server on `machine` counted."""
     replies = {Part(kind, n) for kind in (REPLY, LATE) for n in (DEFAULT_CELLS, cells)}
     assert set(flow.down[:-1]) <= replies, f"a part is not of its class: {flow}"
     assert cells in [part.cells for part in flow.down], flow
     assert flow.down.count(Part(REPLY, cells)) <= 1, flow
-    assert {part.cells for part in flow.up if part.kind == REQUEST} == {REQUEST_CELLS}, flow
     assert flow.up[-1] == flow.down[-1] == Part(CLOSE, 1), flow
+    kinds = Counter(part.kind for part in flow.down)
+    assert flow.up[:-1] == [Part(REQUEST, REQUEST_CELLS)] * kinds[REPLY], flow
+    assert kinds[REPLY] <= MOST_EXCHANGES, f"too many exchanges: {flow}"
+    assert not kinds[LATE] or kinds[LATE] <= lateness(machine), f"lateness is not counted: {flow}"

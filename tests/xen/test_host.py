@@ -112,13 +112,13 @@ def test_the_guest_uses_the_module_and_xen(web):
 @pytest.mark.parametrize("each", [SMALL, LARGE], ids=["small", "large"])
 def test_pages_show_only_their_class(web, each):
     for page in PAGES[each]:
-        assert_class(web.visit(page), each.cells)
+        assert_class(web.visit(page), each.cells, web.guest)
 
 
 def test_a_page_that_outgrows_its_class_is_noticed(web):
     flow = web.visit(TOO_LARGE)
     with pytest.raises(AssertionError, match="not of its class"):
-        assert_class(flow, SMALL.cells)
+        assert_class(flow, SMALL.cells, web.guest)
 
 
 def test_the_nic_sends_only_cells_and_only_in_epochs(host, web):

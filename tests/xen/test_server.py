@@ -235,7 +235,7 @@ def test_a_wrong_reservation_is_reported(host):
 def test_pages_have_one_shape_while_dom0_uses_its_port(host, switch, site):
     ping = host.start("ping -i 0.5 -s 1400 192.0.2.1", "/run/ping.log")
     for page in PAGES[SMALL]:
-        assert_class(site.visit(page), SMALL.cells)
+        assert_class(site.visit(page), SMALL.cells, site.guest)
     host.run(f"kill {ping}; grep 'bytes from' /run/ping.log")
     assert site.sends_only_cells()
 
@@ -297,14 +297,14 @@ def test_a_guest_that_is_destroyed_resets_its_flows_and_no_others(host, six, fou
     assert {domain["name"]: domain["core"] for domain in domains} == {"six": 0, "four": 1}
     assert "another core" in host.attempt("hypacectl limit six --core 1").output
 
-    assert_class(six.visit(PAGES[SMALL][0]), SMALL.cells)
+    assert_class(six.visit(PAGES[SMALL][0]), SMALL.cells, six.guest)
     lost = six.client.counters()["tunnels_lost"]
     with ThreadPoolExecutor() as pool:
         with four.in_mid_reply():
             fetched = pool.submit(six.fetch, PAGES[SMALL][1])
             host.run("xl destroy four")
         fetched.result()
-    assert_class(six.visit(PAGES[SMALL][1]), SMALL.cells)
+    assert_class(six.visit(PAGES[SMALL][1]), SMALL.cells, six.guest)
     assert six.client.counters()["tunnels_lost"] == lost
     assert four.sends_only_cells()
     assert [domain["name"] for domain in provider_view(host)["domains"]] == ["six"]
