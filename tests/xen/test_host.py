@@ -17,7 +17,7 @@ from pacer.abi import counters
 from pacer.config import keys
 from pacer.lab import servers, tunnel
 from pacer.lab.traffic import noise
-from support.parts import assert_class
+from support.parts import assert_class, lateness
 from vm import HOST_ADDRESS
 from vm.xen import E1000E, NIC
 from xen.rig import (
@@ -140,6 +140,7 @@ def test_a_paused_guest_leaves_its_cells_on_schedule(web):
     print(f"\n{count} cells left a paused guest, a median of {gap * 1e3:.2f} ms apart")
     assert count > 20
     assert gap == pytest.approx(SLOW.spacing, rel=0.4)
+    assert lateness(web.guest), "the rest of the reply was late, and the tenant is told"
 
 
 def test_transfers_complete_with_3_percent_loss(web):
