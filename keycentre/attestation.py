@@ -103,13 +103,16 @@ def _made_from(template: Any, data: bytes, check: str) -> Any:
     raise Refusal(check, "the key lacks the attributes that confine it to its TPM")
 
 
-def _public(key: PublicKeyTypes, **options: Any) -> Any:
+def with_point(public: Any, key: ec.EllipticCurvePublicKey) -> Any:
     """The library drops a coordinate's leading zeros, and a TPM refuses such a point."""
-    public = TPM2B_PUBLIC.from_pem(public_der(key), **options)
-    if isinstance(key, ec.EllipticCurvePublicKey):
-        point, numbers, size = public.publicArea.unique.ecc, key.public_numbers(), key.key_size // 8
-        point.x, point.y = numbers.x.to_bytes(size), numbers.y.to_bytes(size)
+    point, numbers, size = public.publicArea.unique.ecc, key.public_numbers(), key.key_size // 8
+    point.x, point.y = numbers.x.to_bytes(size), numbers.y.to_bytes(size)
     return public
+
+
+def _public(key: PublicKeyTypes, **options: Any) -> Any:
+    public = TPM2B_PUBLIC.from_pem(public_der(key), **options)
+    return with_point(public, key) if isinstance(key, ec.EllipticCurvePublicKey) else public
 
 
 def admission(ek: PublicKeyTypes, ak: bytes, credential: bytes) -> Admission:

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,11 +72,12 @@ class Daemon:
         self.process.wait(60)
 
     def until(self, condition: Callable[[], object], what: str) -> None:
-        with suppress(PacerError):
+        try:
             until(lambda: self.process.poll() is not None or condition(), what)
-            if self.process.poll() is None:
-                return
-        raise PacerError(f"waited in vain for {what}:\n{self.log.read_text()}")
+            if self.process.poll() is not None:
+                raise PacerError(f"waited in vain for {what}")
+        except PacerError as error:
+            raise PacerError(f"{error}:\n{self.log.read_text()}") from None
 
     def wait_to_say(self, words: str) -> None:
         self.until(lambda: words in self.log.read_text(), repr(words))

@@ -25,20 +25,16 @@ from .edge import cpu_seconds
 AT_ONCE = 32
 
 
-def with_point(template, key):
-    point = key.public_key().public_numbers()
-    template.publicArea.unique.ecc.x = point.x.to_bytes(32)
-    template.publicArea.unique.ecc.y = point.y.to_bytes(32)
-    return template
-
-
 class Imitation:
     """All nodes share its keys. The centre keeps nothing about keys, so that saves it no work."""
 
     def __init__(self, pcrs):
         self._key, self.pcrs = certificates.new_key(), dict.fromkeys(pcrs, bytes(32))
-        self.ak = with_point(attestation.ak_template(), self._key).marshal()
-        delivery = with_point(attestation.delivery_template(), certificates.new_key())
+        self.ak = attestation.with_point(
+            attestation.ak_template(), self._key.public_key()
+        ).marshal()
+        point = certificates.new_key().public_key()
+        delivery = attestation.with_point(attestation.delivery_template(), point)
         self._delivery = delivery.marshal()
         proof = TPMS_ATTEST(magic=TPM2_GENERATED.VALUE, type=TPM2_ST.ATTEST_CERTIFY)
         proof.attested.certify.name = bytes(delivery.get_name())
